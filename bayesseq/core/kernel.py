@@ -1,0 +1,57 @@
+"""The `kernel` decorator: numba, with a disk cache that follows the source of everything a kernel calls."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+
+# Infinities and NaN keep their meaning: samplers rely on them to reject a step.
+REORDERING = {"contract", "reassoc", "nsz", "arcp"}
+_KERNEL_MODULES: set[str] = set()
+
+
+@cache
+def fingerprint(module: str) -> str:
+    """A hash of a module's source and of the kernel modules that it imports."""
+    imported = {
+        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+        for value in vars(sys.modules[module]).values()
+    }
+    digest = hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + Path(__file__).read_bytes())
+    for other in sorted(_KERNEL_MODULES & imported - {module}):
+        digest.update(fingerprint(other).encode())
+    return digest.hexdigest()[:24]
+
+
+def cache_by_source(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep the compiled function in PyTensor's cache folder, under its module's fingerprint.
+
+    numba's own key is one file's date, which misses an edit to a kernel that is called from another file.
+    """
+    _KERNEL_MODULES.add(function.__module__)
+    CACHED_SRC_FUNCTIONS[function] = f"{fingerprint(function.__module__)}-{int(bool(numba.config.BOUNDSCHECK))}"
+    return function
+
+
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a function of arrays and numbers. Use as `@kernel`, or as `@kernel(**numba_options)`."""
+    if function is None:
+        return lambda function: kernel(function, **options)
+    defaults = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": REORDERING}
+    return numba.njit(**defaults | options)(cache_by_source(function))
+
+
+def overload(target: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """numba's `overload`, which would otherwise want the same annotations on the implementation that it returns."""
+
+    def register(choose: Callable[..., Any]) -> Any:
+        choose.__annotations__ = {}
+        return numba.extending.overload(target)(choose)
+
+    return register

@@ -1,0 +1,219 @@
+"""PyTensor Ops over a family's kernels. A log-likelihood is `Score(arguments, Index(value))`."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import rv_size_is_none
+from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch.basic import (
+    generate_fallback_impl,
+    numba_funcify,
+    register_funcify_default_op_cache_key,
+)
+
+from bayesseq.core.kernel import fingerprint, overload
+from bayesseq.errors import ModelError
+
+
+class Score(Op):
+    """Each unit's log-likelihood, differentiable in the arguments.
+
+    `forward(*arguments, index)` returns `(pointwise, *work)`, and `backward(cotangent, *arguments, index, *work)`
+    returns a tuple with a gradient for each argument. Both are kernels from one module. Arguments and work arrays
+    are C-contiguous float64 with at least one dimension; `arguments` and `work` give their numbers of dimensions.
+    `index` is a named tuple of arrays.
+    """
+
+    __props__ = ("key",)
+
+    def __init__(self, forward: Any, backward: Any, index: Any, arguments: Sequence[int], work: Sequence[int]) -> None:
+        self.forward, self.backward, self.index_type = forward, backward, index
+        self.argument_ndims, self.work_ndims = tuple(arguments), tuple(work)
+        self.key = f"{forward.__module__}.{forward.__name__}-{fingerprint(forward.__module__)}-{fingerprint(__name__)}"
+
+    def make_node(self, *inputs: Any) -> Apply:
+        outputs = [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in (1, *self.work_ndims)]
+        return Apply(self, [pt.as_tensor(each) for each in inputs], outputs)
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        arrays, n = [np.require(each, requirements="CW") for each in inputs], len(self.argument_ndims)
+        for output, result in zip(outputs, self.forward(*arrays[:n], self.index_type(*arrays[n:])), strict=True):
+            output[0] = result
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[place < len(self.argument_ndims)] * len(node.outputs) for place in range(len(node.inputs))]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        if not all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
+            raise NotImplementedError("Only the pointwise log-likelihood can be differentiated, and only once.")
+        gradients = ScoreGradient(self)(cotangents[0].astype("float64"), *inputs, *outputs[1:], return_list=True)
+        return [*gradients, *(disconnected_type() for _ in self.index_type._fields)]
+
+    def gradients(self, arguments: Sequence[np.ndarray], index: Any, weights: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Outside any graph: the pointwise log-likelihood, and the gradients of its weighted sum."""
+        pointwise, *work = self.forward(*arguments, index)
+        return pointwise, self.backward(weights, *arguments, index, *work)
+
+
+class ScoreGradient(Op):
+    __props__ = ("key",)
+
+    def __init__(self, score: Score) -> None:
+        self.score, self.key = score, score.key
+        self.index_from = 1 + len(score.argument_ndims)
+        self.work_from = self.index_from + len(score.index_type._fields)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [each.type() for each in inputs[1 : self.index_from]])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        arrays = [np.require(each, requirements="CW") for each in inputs]
+        index = self.score.index_type(*arrays[self.index_from : self.work_from])
+        results = self.score.backward(*arrays[: self.index_from], index, *arrays[self.work_from :])
+        for output, result in zip(outputs, results, strict=True):
+            output[0] = result
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return shapes[1 : self.index_from]
+
+
+def _plain(arrays: tuple[np.ndarray, ...]) -> Any:
+    """The arrays as C-contiguous and writable in type, so that a kernel is compiled only once."""
+
+
+@overload(_plain)
+def _(arrays: Any) -> Any:
+    if all(each.layout == "C" and each.mutable for each in arrays):
+        return lambda arrays: arrays
+    if arrays[0].layout == "C" and arrays[0].mutable:
+        return lambda arrays: arrays[:1] + _plain(arrays[1:])
+    return lambda arrays: (arrays[0].copy(),) + _plain(arrays[1:])  # noqa: RUF005 (numba cannot unpack here)
+
+
+@register_funcify_default_op_cache_key(Score)
+def _(op: Score, **_: Any) -> Any:
+    forward, index_type, n = op.forward, op.index_type, len(op.argument_ndims)
+
+    def with_work(*inputs: np.ndarray) -> Any:
+        arrays = _plain(inputs)
+        return forward(*arrays[:n] + (index_type(*arrays[n:]),))  # noqa: RUF005
+
+    with_work = numba.njit(with_work)
+    return with_work if op.work_ndims else numba.njit(lambda *inputs: with_work(*inputs)[0])
+
+
+@register_funcify_default_op_cache_key(ScoreGradient)
+def _(op: ScoreGradient, **_: Any) -> Any:
+    backward, index_type, first, last = op.score.backward, op.score.index_type, op.index_from, op.work_from
+
+    def gradients(*inputs: np.ndarray) -> Any:
+        arrays = _plain(inputs)
+        return backward(*arrays[:first] + (index_type(*arrays[first:last]),) + arrays[last:])  # noqa: RUF005
+
+    def only_gradient(*inputs: np.ndarray) -> Any:
+        return gradients(*inputs)[0]
+
+    gradients = numba.njit(gradients)
+    return gradients if first > 2 else numba.njit(only_gradient)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The distribution of one data set's scored values."""
+
+    score: Score
+    shapes: tuple[tuple[int, ...], ...]  # of the Score's arguments
+    value: np.ndarray  # what was observed
+    index: Any  # `index_of(value)`
+    index_of: Callable[[np.ndarray], Any]  # must refuse any value that would take a kernel out of bounds
+    draw: Callable[[Sequence[np.ndarray], np.random.Generator], np.ndarray]  # a value of the same shape
+
+    def logp(self, value: Any, *arguments: Any) -> Any:
+        return self.score(*arguments, *Index(self)(value, return_list=True), return_list=True)[0]
+
+    def observe(self, name: str, *arguments: Any, **kwargs: Any) -> Any:
+        """Add the variable to the enclosing `pm.Model`. Keywords such as `observed` and `dims` go to PyMC."""
+
+        def dist(*inputs: Any) -> Any:
+            *parameters, size = inputs
+            if not rv_size_is_none(size) and size.type.shape != (0,):
+                raise ModelError("A sequence likelihood has no batch dimensions. Leave out size= and shape=.")
+            return Draw(self)(pm.DiscreteUniform.dist(0, 2**53), *parameters)
+
+        tensors = []
+        for argument, shape in zip(arguments, self.shapes, strict=True):
+            tensor = pt.as_tensor(argument).astype("float64")
+            if not tensor.type.is_super(pt.TensorType("float64", shape)) and tensor.type.shape != shape:
+                raise ModelError(f"An argument of '{name}' has shape {tensor.type.shape}, and needs {shape}.")
+            tensors.append(pt.specify_shape(tensor, shape))
+        cores = [f"({','.join(f'd{a}_{d}' for d in range(len(s)))})" for a, s in enumerate([*self.shapes, self.value.shape])]
+        return pm.CustomDist(
+            name,
+            *tensors,
+            logp=self.logp,
+            dist=dist,
+            support_point=lambda *_: pt.as_tensor(self.value),
+            signature=f"{','.join(cores[:-1])}->{cores[-1]}",
+            dtype=self.value.dtype.name,
+            class_name="Sequences",
+            **kwargs,
+        )
+
+
+class Index(Op):
+    """All that the kernels need to know of a value and the covariates. It folds away when the value is constant."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+
+    def make_node(self, value: Any) -> Apply:
+        outputs = [pt.tensor(dtype=each.dtype.name, shape=(None,) * each.ndim) for each in self.likelihood.index]
+        return Apply(self, [pt.as_tensor(value)], outputs)
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        likelihood, (value,) = self.likelihood, inputs
+        if value.shape != likelihood.value.shape:
+            raise ModelError(f"The value has shape {value.shape}, and this data set needs {likelihood.value.shape}.")
+        index = likelihood.index if np.array_equal(value, likelihood.value) else likelihood.index_of(value)
+        for output, result in zip(outputs, index, strict=True):
+            output[0] = result.copy()
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] * len(node.outputs)]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        return [disconnected_type()]
+
+
+class Draw(Op):
+    """A simulated value, as a function of a seed and the arguments."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+
+    def make_node(self, *inputs: Any) -> Apply:
+        value = self.likelihood.value
+        return Apply(self, [pt.as_tensor(each) for each in inputs], [pt.tensor(dtype=value.dtype.name, shape=value.shape)])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        arguments = [np.require(each, requirements="CW") for each in inputs[1:]]
+        drawn = self.likelihood.draw(arguments, np.random.default_rng(int(inputs[0])))
+        outputs[0][0] = drawn.astype(self.likelihood.value.dtype)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [self.likelihood.value.shape]
+
+
+@numba_funcify.register(Index)
+@numba_funcify.register(Draw)
+def _(op: Op, node: Apply, **kwargs: Any) -> Any:
+    # These call Python on purpose, once for a whole data set, and their loops are kernels.
+    with warnings.catch_warnings(action="ignore"):
+        return generate_fallback_impl(op, node, **kwargs)

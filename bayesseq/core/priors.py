@@ -1,0 +1,90 @@
+"""Priors as plain data."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesseq.errors import ModelError, listing, suggestion
+
+DISTRIBUTIONS = (
+    *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "TruncatedNormal", "Uniform", "Beta"),
+    *("HalfNormal", "HalfStudentT", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal", "Weibull"),
+    *("Dirichlet", "LKJCorr"),
+)
+SUPPORTS = {
+    "real": DISTRIBUTIONS[:16],
+    "positive": DISTRIBUTIONS[5:16],
+    "unit": DISTRIBUTIONS[5:8],
+    "simplex": ("Dirichlet",),
+    "correlation": ("LKJCorr",),
+}
+_UNBOUNDED_ARGUMENTS = {"mu", "lower", "upper"}
+
+
+class Prior:
+    """A PyMC distribution's name and arguments, as in `Prior("Normal", sigma=1)`.
+
+    An argument is a number, a list with a number for each element, or another `Prior`, which is then learned too.
+    """
+
+    def __init__(self, distribution: str, **arguments: Any) -> None:
+        if distribution not in DISTRIBUTIONS:
+            raise ModelError(f"'{distribution}' is not a distribution for priors. {suggestion(distribution, DISTRIBUTIONS)}")
+        takes = [name for name in inspect.signature(getattr(pm, distribution).dist).parameters if "args" not in name]
+        if unknown := set(arguments) - set(takes):
+            raise ModelError(f"{distribution} has no argument '{min(unknown)}'. It takes {listing(takes)}.")
+        self.distribution = distribution
+        self.arguments: Mapping[str, Any] = MappingProxyType(
+            {name: self._checked(name, value) for name, value in arguments.items()}
+        )
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if isinstance(value, Prior | Learned):
+            return value
+        array = np.asarray(value)
+        signed = name in _UNBOUNDED_ARGUMENTS or (self.distribution, name) == ("Cauchy", "alpha")
+        if array.dtype.kind not in "iuf" or not np.isfinite(array).all() or not (signed or (array > 0).all()):
+            kind = "finite" if signed else "positive"
+            raise ModelError(f"{name}={value!r} cannot be used in {self.distribution}. Give a {kind} number or a Prior.")
+        return array.astype(float).tolist()
+
+    def to_dict(self) -> dict[str, Any]:
+        arguments = {name: v.to_dict() if isinstance(v, Prior) else v for name, v in self.arguments.items()}
+        return {"distribution": self.distribution, **arguments}
+
+    @classmethod
+    def from_dict(cls, description: Mapping[str, Any]) -> "Prior":
+        return cls(**{name: cls.from_dict(v) if isinstance(v, Mapping) else v for name, v in description.items()})
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def from_json(cls, text: str) -> "Prior":
+        return cls.from_dict(json.loads(text))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prior.from_dict, (self.to_dict(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(str(self.distribution))
+
+    def __repr__(self) -> str:
+        def spell(value: Any) -> str:
+            if isinstance(value, list):
+                return f"[{listing(map(spell, value), 4)}]"
+            return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+        return f"{self.distribution}({', '.join(f'{name}={spell(v)}' for name, v in self.arguments.items())})"
+
+
+class Learned(str):
+    """Inside a model, a prior's argument that is the parameter of this name."""

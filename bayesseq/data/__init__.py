@@ -1,0 +1,1 @@
+"""Data sets: reading, checking, and turning labels into codes."""

@@ -1,0 +1,312 @@
+"""What every data set shares: rows grouped into sessions, side tables, selecting and splitting."""
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.data.table import Table, as_label, encode, fold
+from bayesseq.errors import DataError, listing, require_count, suggestion, warn
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Column:
+    """A variable with a value for each member of its level: each "row", "session", "actor" and so on."""
+
+    name: str
+    level: str
+    values: pd.Series
+    place: Callable[[int], str]  # where the user finds the value at a position
+    rows_each: np.ndarray | None = None  # how many rows of its own table each member stands for, if not one
+
+
+def side_column(table: Table, name: str, level: str, rows: np.ndarray, names: Sequence[str]) -> Column:
+    """A side table's column, read at `rows`. A member whose row is -1 has a missing value."""
+
+    def place(position: int) -> str:
+        if rows[position] < 0:
+            return f"{table.source} (no row for '{names[position]}'), column '{name}'"
+        return table.place(rows[position], name)
+
+    values = table[name].reset_index(drop=True).reindex(rows).reset_index(drop=True)
+    return Column(name, level, values, place, (~pd.Index(rows).duplicated()).astype(int))
+
+
+def main_column(table: Table, name: str, level: str, member_of: np.ndarray, names: Sequence[str]) -> Column | None:
+    """A column of the main table, as one of the members that its rows belong to, if it is constant within them."""
+    codes, belongs = pd.factorize(table[name])[0], member_of >= 0
+    known = np.flatnonzero(belongs & (codes >= 0))
+    rows = np.full(len(names), -1)
+    rows[member_of[belongs]] = np.flatnonzero(belongs)
+    rows[member_of[known]] = known
+    if (codes[rows[member_of[known]]] != codes[known]).any():
+        return None
+    column = side_column(table, name, level, rows, names)
+    return replace(column, rows_each=np.bincount(member_of[belongs], minlength=len(names)))
+
+
+def reconcile(own: Column, side: Column | None) -> Column:
+    """The main table's column, with its gaps filled from a side table that agrees with it."""
+    if side is None or not own.values.isna().any() or not agree(own.values, side.values):
+        return own
+    return replace(own, values=side.values.where(own.values.isna(), own.values), place=side.place)
+
+
+def agree(main: pd.Series, side: pd.Series) -> bool:
+    """Whether two aligned columns are equal wherever both are filled."""
+    codes, levels = encode(main)
+    side_codes = encode(side, levels)[0]
+    return bool(((codes == side_codes) | (codes == -1) | (side_codes == -1)).all())
+
+
+def warn_of_near_duplicates(labels: Iterable[str], what: str) -> None:
+    seen: dict[str, str] = {}
+    pairs = [f"'{seen[fold(label)]}' and '{label}'" for label in labels if seen.setdefault(fold(label), label) != label]
+    if pairs:
+        warn(f"These {what} differ only in case or spacing, and count as different: {listing(pairs)}. Respell them.")
+
+
+class SessionData(ABC):
+    """Rows in order within sessions. Immutable, and fully described by `tables`, `options` and `state`.
+
+    A subclass's constructor reads its tables, settles its column names and calls `_load`.
+    """
+
+    kinds: ClassVar[dict[str, type["SessionData"]]] = {}
+    noun: ClassVar[str]  # what a row is, in the plural
+
+    tables: dict[str, Table]  # "main", sorted by session and order, and the side tables
+    options: dict[str, Any]  # column names and rules, as JSON
+    state: dict[str, Any]  # JSON, such as `history` and `full_lengths` by session
+    session_names: list[str]  # in order of first appearance
+    session_of: np.ndarray  # each row's session
+    starts: np.ndarray  # each session's first row, and the row count
+    input_position: np.ndarray  # each row's position before sorting
+
+    def __init_subclass__(cls) -> None:
+        SessionData.kinds[cls.__name__] = cls
+
+    @classmethod
+    def restore(cls, tables: dict[str, Table], options: dict[str, Any], state: dict[str, Any]) -> Self:
+        data = cls.__new__(cls)
+        data._load(tables, options, state)
+        return data
+
+    def _load(self, tables: dict[str, Table], options: dict[str, Any], state: dict[str, Any]) -> None:
+        self.tables, self.options, self.state = dict(tables), options, state
+        main = tables["main"]
+        if options["session"] is None:
+            session, self.session_names = np.zeros(len(main), np.int64), [self._only_session()]
+        else:
+            session, names = pd.factorize(main.labels(options["session"]))
+            self.session_names = list(names)
+        order = self._order(main)
+        self.input_position = np.lexsort((session,) if order is None else (order, session))
+        self.tables["main"] = main.take(self.input_position)
+        self.session_of = session[self.input_position]
+        self.starts = np.searchsorted(self.session_of, np.arange(self.n_sessions + 1))
+        if "sessions" in tables:
+            self._session_rows = self._match_sessions(tables["sessions"])
+        self._prepare()
+        self._sealed = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_sealed" in self.__dict__:
+            raise AttributeError(f"{type(self).__name__} cannot be changed. Make a new one from .to_frame().")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).restore, (self.unsorted_tables(), self.options, self.state)
+
+    @abstractmethod
+    def _order(self, main: Table) -> np.ndarray | None:
+        """What sorts the rows within a session, or None for row order."""
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Check the sorted tables and derive codes from them."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Lines for the printout, after the size."""
+
+    @abstractmethod
+    def plot(self) -> "Figure": ...
+
+    def _frozen(self) -> tuple[dict[str, Table], dict[str, Any]]:
+        """Tables and state for a data set derived from this one, with whatever was inferred from the rows fixed."""
+        return self.tables, self.state
+
+    def _only_session(self) -> str:
+        return "1"
+
+    def _match_sessions(self, sessions: Table) -> np.ndarray:
+        key = self.session_key(sessions)
+        if key is None and len(sessions) == self.n_sessions == 1:
+            return np.zeros(1, np.int64)
+        if key is None:
+            raise DataError(
+                f"{sessions.source} cannot be matched to the {self.noun}. "
+                f"Give both tables a column '{self.options['session'] or 'session'}'."
+            )
+        names = pd.Index(sessions.labels(key))
+        sessions.refuse(names.duplicated(), key, "session {value} is listed twice. Keep one row for each session.")
+        return names.get_indexer(self.session_names)
+
+    def session_key(self, side: Table) -> str | None:
+        """A side table's session column."""
+        key = side.find(self.options["session"], "session")
+        if key is not None and self.options["session"] is None:
+            if side[key].nunique() > 1:
+                raise DataError(
+                    f"{side.source} lists several sessions, but {self.main.source} has no session column. "
+                    "Name it with session=, or keep one session's rows."
+                )
+            return None
+        return key
+
+    @property
+    def main(self) -> Table:
+        return self.tables["main"]
+
+    @property
+    def n_sessions(self) -> int:
+        return len(self.session_names)
+
+    @property
+    def position(self) -> np.ndarray:
+        """Each row's place in its session, from 0."""
+        return np.arange(len(self.main)) - self.starts[self.session_of]
+
+    @property
+    def history(self) -> np.ndarray:
+        """For each session, the leading rows that belong to the earlier part of a `split(after=)`."""
+        return np.array([self.state.get("history", {}).get(name, 0) for name in self.session_names])
+
+    @property
+    def full_lengths(self) -> np.ndarray:
+        """Each session's number of rows, including any that a `split(after=)` has cut off."""
+        known = self.state.get("lengths", {})
+        return np.array([known.get(name, n) for name, n in zip(self.session_names, np.diff(self.starts), strict=True)])
+
+    def scored(self, condition_on: int = 0) -> np.ndarray:
+        """Whether each row lies past its session's history and past the first `condition_on` rows."""
+        return self.position >= np.maximum(self.history, condition_on)[self.session_of]
+
+    def __len__(self) -> int:
+        return int(self.scored().sum())
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows, in order within each session."""
+        return self.main.frame[self.scored()].reset_index(drop=True)
+
+    def unsorted_tables(self) -> dict[str, Table]:
+        return self.tables | {"main": self.main.take(np.argsort(self.input_position))}
+
+    def column_names(self) -> list[str]:
+        return ["session", *(column for table in self.tables.values() for column in table.frame.columns)]
+
+    def row_column(self, name: str) -> Column | None:
+        found = self.main.find(name)
+        if found is None:
+            return None
+        return Column(found, "row", self.main[found].reset_index(drop=True), lambda row: self.main.place(row, found))
+
+    def session_column(self, name: str) -> Column | None:
+        """A column of `sessions`, or one of the main table that is constant within sessions."""
+        names = self.session_names
+        if fold(name) in ("session", fold(self.options["session"] or "session")):
+            return Column("session", "session", pd.Series(names, dtype=object), lambda s: f"session '{names[s]}'")
+        side = None
+        if "sessions" in self.tables and (found := self.tables["sessions"].find(name)):
+            side = side_column(self.tables["sessions"], found, "session", self._session_rows, names)
+        if (found := self.main.find(name)) is None:
+            return side
+        own = main_column(self.main, found, "session", self.session_of, names)
+        return own and reconcile(own, side)
+
+    def with_rows(self, main: Table, **state: Any) -> Self:
+        """A data set with other rows, and the same side tables and rosters."""
+        tables, frozen_state = self._frozen()
+        return self.restore(tables | {"main": main}, self.options, frozen_state | state)
+
+    def select(self, sessions: Sequence[Any], *, rename: Sequence[str] | None = None) -> Self:
+        """Whole sessions, by name. With `rename`, they get new names and may repeat."""
+        names = [as_label(name) for name in sessions]
+        if unknown := sorted(set(names) - set(self.session_names)):
+            raise DataError(f"There is no session '{unknown[0]}'. {suggestion(unknown[0], self.session_names)}")
+        new_names = list(rename or names)
+        tables, state = self._frozen()
+        chosen = {}
+        for role, table in tables.items():
+            key = self.options["session"] if role == "main" else self.session_key(table)
+            if key is not None:
+                rows_of = pd.Series(range(len(table))).groupby(table.labels(key)).indices
+                rows = [rows_of.get(name, np.zeros(0, np.int64)) for name in names]
+                table = table.take(np.concatenate(rows))
+                if rename:
+                    table = table.assign({key: np.repeat(new_names, [len(each) for each in rows])})
+            chosen[role] = table
+        pairs = list(zip(names, new_names, strict=True))
+        by_session = {
+            key: {new: state[key][old] for old, new in pairs if old in state[key]}
+            for key in state.keys() & {"history", "lengths"}
+        }
+        return self.restore(chosen, self.options, state | by_session)
+
+    def window(self, start: np.ndarray, stop: np.ndarray) -> Self:
+        """Each session's rows from `start` up to `stop`, with the earlier ones as history."""
+        start = np.maximum(start, self.history)
+        stop = np.minimum(stop, np.diff(self.starts))
+        rows = (self.position < stop[self.session_of]) & (start < stop)[self.session_of]
+        if not rows.any():
+            raise DataError(f"One part would hold no {self.noun}. Split at an earlier point.")
+        history = {name: int(n) for name, n in zip(self.session_names, start, strict=True) if n}
+        lengths = dict(zip(self.session_names, self.full_lengths.tolist(), strict=True))
+        return self.with_rows(self.main.take(np.flatnonzero(rows)), history=history, lengths=lengths)
+
+    def split(
+        self, *, test: float | Sequence[Any] | None = None, after: int | None = None, random_seed: int | None = None
+    ) -> tuple[Self, Self]:
+        """Two parts, for fitting and for testing.
+
+        `test` holds out whole sessions: a list of names, or a number or share of them (the last ones, or a random
+        choice if `random_seed` is given). `after` cuts each session after that many rows; the later part keeps the
+        earlier one as its history.
+        """
+        if (test is None) == (after is None):
+            raise DataError("split() takes either test= (whole sessions) or after= (a cut within each session).")
+        if after is not None:
+            cut = self.history + require_count("after", after, error=DataError)
+            return self.window(self.history, cut), self.window(cut, np.diff(self.starts))
+        if isinstance(test, numbers.Real):
+            share = float(test)
+            n = max(1, round(share * self.n_sessions)) if 0 < share < 1 else require_count("test", test, 1, DataError)
+            pool = self.session_names[::-1]
+            held = (pool if random_seed is None else list(np.random.default_rng(random_seed).permutation(pool)))[:n]
+        else:
+            held = [as_label(name) for name in np.atleast_1d(np.array(test, dtype=object))]
+        kept = [name for name in self.session_names if name not in set(held)]
+        if not kept or not held:
+            raise DataError(
+                f"test={test!r} leaves one part without a session (there are {self.n_sessions}). "
+                "Hold out fewer, or cut within sessions with after=."
+            )
+        place = {name: number for number, name in enumerate(self.session_names)}
+        return self.select(kept), self.select(sorted(set(held), key=lambda name: place.get(name, -1)))
+
+    def size(self) -> str:
+        lengths = np.diff(self.starts) - self.history
+        spread = f"s ({lengths.min():,} to {lengths.max():,} each)" if self.n_sessions > 1 else ""
+        earlier = f", after {self.history.sum():,} as history" if self.history.any() else ""
+        return f"{len(self):,} {self.noun} in {self.n_sessions:,} session{spread}{earlier}"
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"{type(self).__name__}: {self.size()}", *self.describe()])

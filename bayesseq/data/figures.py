@@ -1,0 +1,35 @@
+"""The look that all figures share. Importing this loads Matplotlib, so plotting methods import it late."""
+
+import math
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+GREY = "#777777"
+
+
+def plain(text: Any) -> str:
+    """Users' text, shown as written and never read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def new_figure(
+    panels: int = 1, *, columns: int = 3, size: tuple[float, float] = (6.5, 4.0), **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure with that many panels, each of the given size in inches."""
+    columns = min(columns, panels)
+    rows = math.ceil(panels / columns)
+    with plt.rc_context({"figure.max_open_warning": 0}):
+        figure, grid = plt.subplots(
+            rows, columns, figsize=(size[0] * columns, size[1] * rows), squeeze=False, layout="constrained", **sharing
+        )
+    for axes in grid.flat[panels:]:
+        axes.remove()
+    for axes in grid.flat[:panels]:
+        axes.set_prop_cycle(color=COLOURS)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, list(grid.flat[:panels])

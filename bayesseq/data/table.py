@@ -1,0 +1,138 @@
+"""A table that remembers where its rows came from, so that errors can point at them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.errors import DataError, suggestion
+
+
+def fold(name: Any) -> str:
+    """A name without the differences in case and spacing that people do not mean."""
+    return re.sub(r"[\s_]+", "_", str(name).strip()).casefold()
+
+
+def as_label(value: Any) -> str:
+    """One spelling for a label, whether it came as 7, 7.0, "7" or a date at midnight."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value).strip()
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Distinct labels, in numerical order if all are numbers and else in alphabetical order."""
+    distinct = sorted(set(labels))
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in distinct):
+        distinct.sort(key=float)
+    return distinct
+
+
+def encode(values: pd.Series, levels: Iterable[str] | None = None) -> tuple[np.ndarray, list[str]]:
+    """Codes into `levels` (by default the sorted labels), and the levels. Empty is -1, and unknown is -2."""
+    raw_codes, distinct = pd.factorize(values)
+    labels = [as_label(value) for value in distinct]
+    names = sorted_labels(filter(None, labels)) if levels is None else list(levels)
+    code_of = {name: code for code, name in enumerate(names)} | {"": -1}
+    return np.array([*(code_of.get(label, -2) for label in labels), -1])[raw_codes], names
+
+
+@dataclass(frozen=True)
+class Table:
+    """A frame whose index holds the row numbers that the user sees in `source`."""
+
+    frame: pd.DataFrame
+    source: str
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, column: str) -> pd.Series:
+        return self.frame[column]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(self.frame.iloc[rows], self.source)
+
+    def assign(self, columns: dict[str, Any]) -> "Table":
+        return Table(self.frame.assign(**columns), self.source)
+
+    def find(self, *names: str | None) -> str | None:
+        """The first of these columns that exists, whatever its case and spacing."""
+        for name in filter(None, names):
+            if name in self.frame.columns:
+                return name
+            matches = [column for column in self.frame.columns if fold(column) == fold(name)]
+            if len(matches) > 1:
+                raise DataError(f"{self.source} has columns {matches}, which could both be '{name}'. Rename one.")
+            if matches:
+                return matches[0]
+        return None
+
+    def column_for(self, argument: str, given: str | None, *, required: bool = False) -> str | None:
+        """The column that a keyword names; by default, the column of the keyword's own name."""
+        found = self.find(given or argument)
+        if found is None and (given is not None or required):
+            raise DataError(
+                f"{self.source} has no column '{given or argument}'. "
+                f"{suggestion(given or argument, self.frame.columns)} Name the column with {argument}=."
+            )
+        return found
+
+    def place(self, position: int, column: str) -> str:
+        return f"{self.source}, row {self.frame.index[position]}, column '{column}'"
+
+    def refuse(self, bad: np.ndarray | pd.Series, column: str, problem: str) -> None:
+        """Raise for the first bad row, if any. `{value}` in the problem stands for that row's value."""
+        rows = np.flatnonzero(bad)
+        if len(rows):
+            others = f" (and {len(rows) - 1} more rows)" if len(rows) > 1 else ""
+            value = f"'{as_label(self.frame[column].iloc[rows[0]])}'"
+            raise DataError(f"{self.place(rows[0], column)}{others}: {problem.replace('{value}', value)}")
+
+    def labels(self, column: str) -> np.ndarray:
+        """A key column as text. It may have no gaps."""
+        codes, levels = encode(self[column])
+        self.refuse(codes < 0, column, "the cell is empty. Fill it in, or remove the row.")
+        return np.array(levels, dtype=object)[codes]
+
+    def moments(self, column: str) -> pd.Series:
+        """A column that orders rows, as numbers, durations or dates and times."""
+        values = self[column]
+        self.refuse(encode(values)[0] < 0 if values.dtype.kind == "O" else values.isna(), column, _NO_MOMENT)
+        if values.dtype.kind in "iufmM":
+            self.refuse(np.isinf(values) if values.dtype.kind == "f" else np.zeros(0), column, "{value} is not finite.")
+            return values
+        text = values.astype(str).str.strip()
+        numbers = pd.to_numeric(text, errors="coerce")
+        if numbers.notna().mean() > 0.5:
+            self.refuse(numbers.isna(), column, "{value} is not a plain number. Write it like 1234.5.")
+            return numbers
+        if text.str.fullmatch(r"\d+:\d\d(:\d\d([.,]\d+)?)?").all():
+            return pd.to_timedelta(text.where(text.str.count(":") == 2, text + ":00").str.replace(",", "."))
+        return self._dates(column, text)
+
+    def _dates(self, column: str, text: pd.Series) -> pd.Series:
+        def parse(**how: Any) -> pd.Series:
+            return pd.to_datetime(text, errors="coerce", utc=True, **how).dt.tz_localize(None)
+
+        if (iso := parse(format="ISO8601")).notna().all():
+            return iso
+        self.refuse(~text.str.contains(r"\d{4}|\d+[/.-]\w+[/.-]\d\d"), column, _NO_DATE)
+        parts = text.str.extract(r"^(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}").astype(float)
+        day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
+        if day_first == month_first:
+            self.refuse(parts[0].notna() & (parts[0] != parts[1]), column, _AMBIGUOUS_DATE)
+        dates = iso.fillna(parse(format="mixed", dayfirst=bool(day_first)))
+        self.refuse(dates.isna(), column, _NO_DATE)
+        return dates
+
+
+_NO_MOMENT = "the cell is empty, so the row has no place in time. Fill it in, or remove the row."
+_NO_DATE = "{value} is neither a number nor a date. Write it like 12.5 or 2024-01-31 14:05."
+_AMBIGUOUS_DATE = "{value} could be day/month or month/day. Write the dates like 2024-01-31."

@@ -1,0 +1,266 @@
+"""Who spoke when."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.data.base import Column, SessionData, agree, main_column, reconcile, side_column, warn_of_near_duplicates
+from bayesseq.data.files import read_table
+from bayesseq.data.table import Table, encode, fold, sorted_labels
+from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SESSION_LIKE = ("meeting", "conversation", "sequence", "dialogue", "episode", "lesson")
+
+
+class Turns(SessionData):
+    """Turns in order within sessions.
+
+    Parameters
+    ----------
+    table
+        A pandas or Polars frame, or the path of a CSV, TSV, gzip, Excel or Parquet file, with a row for each turn.
+    speaker, session, order
+        Column names. Each defaults to the column of its own name. Without a session column there is one session,
+        and without an order column row order holds.
+    actors
+        A table keyed by `actor` (or the speaker column's name), and by session if it has that column. If it lists
+        sessions, or there is only one, it is the roster: those who could have spoken.
+    sessions
+        A table keyed by session.
+    missing
+        With "keep", a turn without a speaker keeps its place, is not scored and matches no lag.
+
+    A *seat* is one speaker on one session's roster. `seat_of` gives each turn's seat, or -1 if its speaker is missing.
+    """
+
+    noun = "turns"
+
+    speakers: list[str]
+    seat_of: np.ndarray
+    seat_session: np.ndarray
+    seat_speaker: np.ndarray
+    seat_starts: np.ndarray  # each session's first seat, and the seat count
+
+    def __init__(
+        self,
+        table: Any,
+        *,
+        speaker: str | None = None,
+        session: str | None = None,
+        order: str | None = None,
+        actors: Any = None,
+        sessions: Any = None,
+        missing: Literal["error", "keep"] = "error",
+    ) -> None:
+        require_choice("missing", missing, ["error", "keep"], DataError)
+        keys = [speaker or "speaker", session or "session", "session", "actor"]
+        given = {"main": table, "actors": actors, "sessions": sessions}
+        tables = {
+            role: read_table(source, "turns" if role == "main" else role, [*keys, order], keys)
+            for role, source in given.items()
+            if source is not None or role == "main"
+        }
+        main = tables["main"]
+        columns = {"speaker": speaker, "session": session, "order": order}
+        options = {argument: main.column_for(argument, name) for argument, name in columns.items()}
+        self._load(tables, options | {"missing": missing}, {})
+        warn_of_near_duplicates(self.speakers, "speakers")
+        warn_of_near_duplicates(self.session_names, "sessions")
+        if options["session"] is None and (column := main.find(*SESSION_LIKE)) and main[column].nunique() > 1:
+            warn(f"All turns count as one session. If '{column}' names the sessions, pass session='{column}'.")
+
+    def _order(self, main: Table) -> np.ndarray | None:
+        return None if self.options["order"] is None else main.moments(self.options["order"]).to_numpy()
+
+    def _prepare(self) -> None:
+        if (order := self._order(self.main)) is not None:
+            tied = np.append(False, (order[1:] == order[:-1]) & (np.diff(self.session_of) == 0))
+            problem = "{value} occurs twice in one session. Number the turns apart, or drop order= to use row order."
+            self.main.refuse(tied, self.options["order"], problem)
+        column = self.options["speaker"]
+        codes, spoken = encode(self.main[column]) if column else (np.full(len(self.main), -1), [])
+        if column and self.options["missing"] == "error":
+            problem = 'the speaker is missing. Fill it in, or pass missing="keep" to leave the turn in place unscored.'
+            self.main.refuse(codes < 0, column, problem)
+        roster = self._roster_table()
+        session, listed = self._actor_keys(roster) if roster else (self.session_of, np.array([*spoken, ""])[codes])
+        present = (session >= 0) & (listed != "")
+        listed_codes, self.speakers = encode(pd.Series(listed[present]))
+        stride = max(len(self.speakers), 1)
+        seats = np.unique(session[present] * stride + listed_codes)
+        self.seat_session, self.seat_speaker = np.divmod(seats, stride)
+        self.seat_starts = np.searchsorted(self.seat_session, np.arange(self.n_sessions + 1))
+        speaker = np.append(pd.Index(self.speakers).get_indexer(spoken), -1)[codes]
+        self.seat_of = np.where(speaker < 0, -1, pd.Index(seats).get_indexer(self.session_of * stride + speaker))
+        if roster and column:
+            problem = f"speaker {{value}} is not on that session's roster. Add them to {roster.source}, or respell them."
+            self.main.refuse((codes >= 0) & (self.seat_of < 0), column, problem)
+        self._seat_rows = {role: self._match_seats(self.tables[role]) for role in self.tables.keys() & {"actors", "seats"}}
+
+    def _roster_table(self) -> Table | None:
+        actors = self.tables.get("actors")
+        lists_roster = actors is not None and (self.session_key(actors) is not None or self.n_sessions == 1)
+        return self.tables.get("seats", actors if lists_roster else None)
+
+    @property
+    def roster_is_inferred(self) -> bool:
+        return self.state.get("inferred_roster", self._roster_table() is None)
+
+    def _actor_keys(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """The session (-1 if it has no turns here) and the actor of each row of a side table."""
+        actor, session = table.find("actor", self.options["speaker"], "speaker"), self.session_key(table)
+        if actor is None:
+            raise DataError(f"{table.source} has no column 'actor'. Give the column of speakers' names that name.")
+        actors = table.labels(actor)
+        sessions = table.labels(session) if session else np.full(len(table), self.session_names[0])
+        problem = "{value} is listed twice. Keep one row for each actor, or one for each session and actor."
+        table.refuse(pd.MultiIndex.from_arrays([sessions, actors]).duplicated(), actor, problem)
+        return pd.Index(self.session_names).get_indexer(sessions), actors
+
+    def _match_seats(self, table: Table) -> np.ndarray:
+        session, actor = self._actor_keys(table)
+        names = np.array(self.speakers, dtype=object)[self.seat_speaker]
+        if self.session_key(table) is None:
+            return pd.Index(actor).get_indexer(names)
+        rows = np.flatnonzero(session >= 0)
+        listed = pd.MultiIndex.from_arrays([session[rows], actor[rows]])
+        return np.append(rows, -1)[listed.get_indexer(pd.MultiIndex.from_arrays([self.seat_session, names]))]
+
+    @property
+    def n_seats(self) -> int:
+        return len(self.seat_session)
+
+    @property
+    def speaker_of(self) -> np.ndarray:
+        """Each turn's speaker as a position in `speakers`, or -1 if missing."""
+        return np.append(self.seat_speaker, -1)[self.seat_of]
+
+    @cached_property
+    def speaker_values(self) -> Any:
+        """`speakers`, as the speaker column spells them: an array of its own type if that can hold them all."""
+        column = self.main[self.options["speaker"]]
+        spoken, first = np.unique(self.speaker_of, return_index=True)
+        if (spoken >= 0).sum() == len(self.speakers):
+            return column.array.take(first[spoken >= 0])
+        names = pd.Series(self.speakers)
+        numbered = column.dtype.kind in "iuf" and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
+        return (names.astype("int64") if numbered else names).array
+
+    def seat_values(self, name: str) -> Any:
+        """The array of a column that is constant within seats."""
+        return self._seat_table[name].array if name in self._seat_table.frame else self.column(name, "actor").values.array
+
+    def seats_for(self, speaker_of: np.ndarray) -> np.ndarray:
+        """The seats of another sequence of speakers: -1 where missing, and -2 where not on the roster."""
+        stride = len(self.speakers)
+        seats = pd.Index(self.seat_session * stride + self.seat_speaker)
+        found = seats.get_indexer(self.session_of * stride + speaker_of)
+        return np.where(speaker_of == -1, -1, np.where((found < 0) | (speaker_of < 0) | (speaker_of >= stride), -2, found))
+
+    def require_speakers(self) -> None:
+        self.main.column_for("speaker", self.options["speaker"], required=True)
+        if not self.speakers:
+            raise DataError(f"No turn in {self.main.source} has a speaker. Check the column named by speaker=.")
+
+    @cached_property
+    def seat_names(self) -> list[str]:
+        """Each seat as "session, speaker"."""
+        pairs = zip(self.seat_session.tolist(), self.seat_speaker.tolist(), strict=True)
+        return [f"{self.session_names[session]}, {self.speakers[speaker]}" for session, speaker in pairs]
+
+    def actor_column(self, name: str) -> Column | None:
+        """A column with a value for each seat: one of `actors`, or one that is constant within session and speaker."""
+        if fold(name) in ("speaker", fold(self.options["speaker"])):
+            speakers = pd.Series(np.array(self.speakers, dtype=object)[self.seat_speaker])
+            return Column("speaker", "actor", speakers, lambda seat: f"session and speaker '{self.seat_names[seat]}'")
+        sides = (
+            side_column(self.tables[role], found, "actor", self._seat_rows[role], self.seat_names)
+            for role in ("seats", "actors")
+            if role in self.tables and (found := self.tables[role].find(name))
+        )
+        side = next(sides, None)
+        if (found := self.main.find(name)) is None:
+            return side
+        own = main_column(self.main, found, "actor", self.seat_of, self.seat_names)
+        return own and reconcile(own, side)
+
+    def column(self, name: str, level: str | None = None) -> Column:
+        """A variable at the given level, or else at the coarsest one at which it is constant."""
+        readers = {"session": self.session_column, "actor": self.actor_column, "row": self.row_column}
+        if level is None and fold(name) in ("speaker", fold(self.options["speaker"])):
+            level = "actor"
+        for reader in [readers[level]] if level else readers.values():
+            if column := reader(name):
+                return column
+        if level and self.main.find(name):
+            raise DataError(f"'{name}' was constant for each {level} in the fitted data, but varies here. Correct it.")
+        raise DataError(f"There is no column '{name}'. {suggestion(name, self.column_names())}")
+
+    @cached_property
+    def _seat_table(self) -> Table:
+        """The roster with the speakers' own columns, which a replicate's rows may no longer show."""
+        columns = {"actor": np.array(self.speakers, dtype=object)[self.seat_speaker]}
+        if self.options["session"]:
+            columns[self.options["session"]] = np.array(self.session_names, dtype=object)[self.seat_session]
+        for name in self.main.frame.columns.difference([*columns, self.options["speaker"]]):
+            if self.session_column(name) is None and (column := self.actor_column(name)):
+                columns[name] = column.values
+        return Table(pd.DataFrame(columns), "the roster")
+
+    def _frozen(self) -> tuple[dict[str, Table], dict[str, Any]]:
+        if not self.speakers:
+            return self.tables, self.state
+        return self.tables | {"seats": self._seat_table}, self.state | {"inferred_roster": self.roster_is_inferred}
+
+    def _disagreements(self) -> list[str]:
+        members = {"actors": (self._seat_rows.get("actors"), self.seat_of)}
+        members["sessions"] = (getattr(self, "_session_rows", None), self.session_of)
+        keys = {fold(key) for key in (self.options["speaker"], self.options["session"], "actor", "session")}
+        return [
+            f"'{name}' differs between the turns and {table.source}; the turns' column is meant"
+            for role, (rows, member) in members.items()
+            if rows is not None and (table := self.tables[role])
+            for name in table.frame.columns
+            if fold(name) not in keys and (own := self.main.find(name))
+            if not agree(self.main[own], side_column(table, name, role, np.append(rows, -1)[member], []).values)
+        ]
+
+    def describe(self) -> list[str]:
+        lines = []
+        if self.speakers:
+            sizes = np.diff(self.seat_starts)
+            each = f"{sizes.min()} to {sizes.max()}" if sizes.min() < sizes.max() else f"{sizes.min()}"
+            silent = self.n_seats - len(np.unique(self.seat_of[self.seat_of >= 0]))
+            source = "inferred from who speaks in each session, which looks ahead"
+            lines += [
+                f"speakers: {len(self.speakers):,} ({listing(sorted_labels(self.speakers), 6)}), {each} a session",
+                f"roster: {source if self.roster_is_inferred else 'from the actors table'}"
+                + (f"; {silent:,} places on it are silent" if silent else ""),
+            ]
+            if gaps := int((self.seat_of < 0).sum()):
+                lines.append(f"missing speakers: {gaps:,} turns keep their place and are not scored")
+        lines.append(f"order: {self.options['order'] or 'as the rows stand'}")
+        lines.append(f"columns: {listing(self.main.frame.columns, 12)}")
+        for role in ("actors", "sessions"):
+            if role in self.tables:
+                lines.append(f"{role} table: {listing(self.tables[role].frame.columns, 12)}")
+        return lines + self._disagreements()
+
+    def plot(self, session: Any = None) -> "Figure":
+        """Who spoke at each turn of one session, by default the first."""
+        from bayesseq.data.figures import new_figure, plain
+
+        self.require_speakers()
+        part = self.select([self.session_names[0] if session is None else session])
+        spoken = part.seat_of >= 0
+        order = np.argsort(np.bincount(part.seat_of[spoken], minlength=part.n_seats), kind="stable")
+        figure, (axes,) = new_figure(size=(9, 1.4 + 0.2 * part.n_seats))
+        axes.plot(part.position[spoken] + 1, np.argsort(order)[part.seat_of[spoken]], "|", markersize=8)
+        axes.set_yticks(range(part.n_seats), [plain(part.speakers[each]) for each in part.seat_speaker[order]])
+        axes.set(xlabel="Turn", ylabel="Speaker", title=plain(f"Session {part.session_names[0]}"))
+        return figure

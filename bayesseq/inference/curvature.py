@@ -1,0 +1,156 @@
+"""Curvature from differences of the gradient, kept as an arrow: a dense head, a block-diagonal tail and their border."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesseq.errors import require_memory
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a position's log density and gradient
+STEP = 2e-5  # in units; balances the truncation and the rounding of central differences
+
+
+class Layout:
+    """The `active` coordinates, as a head and as blocks padded with -1."""
+
+    def __init__(self, block: np.ndarray, active: np.ndarray | None = None) -> None:
+        active = np.ones(len(block), bool) if active is None else active
+        self.size, self.head = len(block), np.flatnonzero(active & (block < 0))
+        tail = np.flatnonzero(active & (block >= 0))
+        tail = tail[np.argsort(block[tail], kind="stable")]
+        _, first, counts = np.unique(block[tail], return_index=True, return_counts=True)
+        self.slots = np.full((len(counts), counts.max(initial=0)), -1)
+        self.slots[np.repeat(np.arange(len(counts)), counts), np.arange(len(tail)) - np.repeat(first, counts)] = tail
+        self.filled = self.slots >= 0
+
+    @property
+    def n_directions(self) -> int:
+        return len(self.head) + self.slots.shape[1]
+
+    def tail_of(self, vector: np.ndarray) -> np.ndarray:
+        return np.where(self.filled, vector[self.slots], 0.0)
+
+    def join(self, head: np.ndarray | float, tail: np.ndarray) -> np.ndarray:
+        vector = np.zeros(self.size)
+        vector[self.head], vector[self.slots[self.filled]] = head, tail[self.filled]
+        return vector
+
+
+def _transposed(matrices: np.ndarray) -> np.ndarray:
+    return np.swapaxes(matrices, -1, -2)
+
+
+def _inverse_root(precision: np.ndarray) -> np.ndarray:
+    """The upper triangular R with R R' equal to the inverse."""
+    if not np.isfinite(precision).all():
+        raise np.linalg.LinAlgError("The curvature is not finite.")
+    return np.triu(_transposed(np.linalg.inv(np.linalg.cholesky(precision))))
+
+
+@dataclass(frozen=True)
+class Root:
+    """A square root M of a covariance: the head is `head @ e`, and each block `blocks @ e - coupling @ head`."""
+
+    layout: Layout
+    head: np.ndarray
+    blocks: np.ndarray
+    coupling: np.ndarray
+    exact: bool = True  # False if the curvature was indefinite, and had to be damped
+
+    def apply(self, vector: np.ndarray) -> np.ndarray:
+        head = self.head @ vector[self.layout.head]
+        return self.layout.join(head, np.matvec(self.blocks, self.layout.tail_of(vector)) - self.coupling @ head)
+
+    def apply_transposed(self, vector: np.ndarray) -> np.ndarray:
+        tail = self.layout.tail_of(vector)
+        head = vector[self.layout.head] - tail.ravel() @ self.coupling.reshape(tail.size, len(self.head))
+        return self.layout.join(head @ self.head, np.vecmat(tail, self.blocks))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """The covariance times a vector."""
+        return self.apply(self.apply_transposed(gradient))
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        """Each coordinate's sd given those after it. Zero for inactive ones."""
+        return self.layout.join(np.diag(self.head), np.diagonal(self.blocks, axis1=1, axis2=2))
+
+    @property
+    def log_det(self) -> float:
+        diagonal = self.diagonal
+        return float(np.log(diagonal[diagonal > 0]).sum())
+
+    @property
+    def variances(self) -> np.ndarray:
+        tail = (self.blocks**2).sum(axis=-1) + ((self.coupling @ self.head) ** 2).sum(axis=-1)
+        return self.layout.join((self.head**2).sum(axis=-1), tail)
+
+    def columns(self) -> Iterator[np.ndarray]:
+        """The columns of M, with those of different blocks added together."""
+        for column in self.head.T:
+            yield self.layout.join(column, -self.coupling @ column)
+        for place in range(self.blocks.shape[-1]):
+            yield self.layout.join(0.0, self.blocks[:, :, place])
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """Minus a Hessian."""
+
+    layout: Layout
+    head: np.ndarray
+    blocks: np.ndarray  # padded with the identity
+    border: np.ndarray  # blocks by places by head
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self.layout.join(np.diag(self.head), np.diagonal(self.blocks, axis1=1, axis2=2))
+
+    def reduced(self, coupling: np.ndarray) -> np.ndarray:
+        """The head's precision with the tail integrated out, given `coupling`, the blocks' inverses times the border."""
+        rows = (self.layout.slots.size, len(self.head))
+        return self.head - self.border.reshape(rows).T @ coupling.reshape(rows)
+
+    def root(self, adjust: Callable[[np.ndarray], np.ndarray] = lambda precision: precision) -> Root:
+        """Raises `LinAlgError` unless positive definite. `adjust` may change the head's reduced precision."""
+        blocks = _inverse_root(self.blocks)
+        coupling = blocks @ (_transposed(blocks) @ self.border)
+        return Root(self.layout, _inverse_root(adjust(self.reduced(coupling))), blocks, coupling)
+
+    def damped_root(self, unit: np.ndarray) -> Root:
+        """The root after adding as little to the diagonal as makes it positive definite."""
+        size = np.abs(self.diagonal) + 1e-3 / unit**2
+        for damping in (0.0, *np.logspace(-8, 6, 15)):
+            extra = self.layout.tail_of(damping * size)[:, :, None] * np.eye(self.blocks.shape[-1])
+            arrow = replace(self, head=self.head + np.diag(damping * size[self.layout.head]), blocks=self.blocks + extra)
+            try:
+                return replace(arrow.root(), exact=not damping)
+            except np.linalg.LinAlgError:
+                continue
+        raise np.linalg.LinAlgError("The curvature is not finite.")
+
+
+def curvature(objective: Objective, position: np.ndarray, layout: Layout, unit: np.ndarray) -> Arrow:
+    """Central differences, with one place of every block moved at a time."""
+    (n_blocks, width), n_head = layout.slots.shape, len(layout.head)
+    require_memory(
+        8 * 5 * (n_head**2 + n_blocks * width * (width + n_head)),
+        f"The curvature of {n_head:,} shared parameters and {layout.filled.sum():,} of single sessions",
+        "Use fewer terms, or fewer effects for each session.",
+    )
+
+    def difference(coordinates: np.ndarray) -> np.ndarray:
+        step = np.zeros(len(position))
+        step[coordinates] = STEP * unit[coordinates]
+        return (objective(position - step)[1] - objective(position + step)[1]) / (2 * STEP)
+
+    head, border = np.empty((n_head, n_head)), np.empty((n_head, n_blocks, width))
+    for place, coordinate in enumerate(layout.head):
+        column = difference(coordinate) / unit[coordinate]
+        head[place], border[place] = column[layout.head], layout.tail_of(column)
+    blocks = np.tile(np.eye(width), (n_blocks, 1, 1))
+    for place, (coordinates, filled) in enumerate(zip(layout.slots.T, layout.filled.T, strict=True)):
+        column = layout.tail_of(difference(coordinates[filled]))
+        blocks[filled, place] = column[filled] / unit[coordinates[filled], None]
+    return Arrow(layout, (head + head.T) / 2, (blocks + _transposed(blocks)) / 2, np.moveaxis(border, 0, -1).copy())

@@ -1,0 +1,59 @@
+"""From a posterior's mode and curvature to the transport that whitens it."""
+
+import numpy as np
+
+from bayesseq.inference.curvature import Layout, curvature
+from bayesseq.inference.marginal import Marginal, root_with_scales
+from bayesseq.inference.mode import Mode, maximise
+from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.transport import NO_RESCALING, Rescaling, Transport, whitening
+
+LEAST_SCALE_PRECISION = 0.25  # of a log scale
+
+
+def find_transport(posterior: Posterior, start: np.ndarray) -> Transport:
+    """Where the curvature is indefinite, the result has no root, and leaves the work to ordinary adaptation."""
+    scales, unit = posterior.having("scale"), posterior.unit
+    try:
+        if scales.any() and not scales.all():
+            return _around_marginal_mode(posterior, start, scales)
+        mode = maximise(posterior.full, start, Layout(posterior.blocks), unit, tolerance=1e-4)
+        if mode.root.exact:
+            return Transport(whitening(mode.position, mode.root, unit), root=mode.root)
+        return Transport(whitening(mode.position, None, mode.root.diagonal))
+    except np.linalg.LinAlgError:
+        return Transport(whitening(start, None, 0.1 * unit))
+
+
+def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.ndarray) -> Transport:
+    """The joint mode of a pooled model is degenerate, so the scales come from their Laplace marginal."""
+    marginal = Marginal(posterior.full, ~scales, posterior.blocks, posterior.unit)
+    mode = marginal.maximise(start, scales, tolerance=1e-3)[1]
+    directions = np.zeros((scales.sum(), posterior.size))
+    directions[np.arange(len(directions)), np.flatnonzero(scales)] = 1.0
+    sizes, axes = np.linalg.eigh(marginal.scale_precision(directions))
+    precision = axes * np.maximum(sizes, LEAST_SCALE_PRECISION) @ axes.T
+
+    rescaling, centre = _rescaling(posterior, mode), mode.position.copy()
+    centre[rescaling.effect] = 0.0
+    rescaled = Transport(whitening(centre, None, np.ones(posterior.size)), rescaling).density(posterior.full)
+    arrow = curvature(rescaled, np.zeros(posterior.size), Layout(posterior.blocks), posterior.unit)
+    root = root_with_scales(arrow, scales, precision)
+    return Transport(whitening(centre, root, posterior.unit), rescaling, root)
+
+
+def _rescaling(posterior: Posterior, mode: Mode) -> Rescaling:
+    values, diagonal, pieces = posterior.constrain(mode.position), mode.arrow.diagonal, []
+    for p in posterior.model.parameters:
+        if p.scale is None:
+            continue
+        effect = posterior.coordinates[p.name]
+        scale = np.broadcast_to(posterior.coordinates[p.scale].reshape(values[p.scale].shape), p.shape).ravel()
+        information = np.maximum(diagonal[effect] - 1, 0.0)
+        mean, drag = scale, np.zeros(p.size)
+        if p.mean is not None:
+            mean = posterior.coordinates[p.mean[0]][p.mean[1].ravel()]
+            drag = information / np.broadcast_to(values[p.scale], p.shape).ravel()
+        pieces.append((effect, scale, mean, information, mode.position[effect] * (1 + information), drag))
+    columns = zip(NO_RESCALING, *pieces, strict=True)
+    return Rescaling(*(np.concatenate(column).astype(column[0].dtype) for column in columns))

@@ -1,0 +1,109 @@
+"""Finding a mode: quasi-Newton steps, preconditioned by the true curvature, which is renewed now and then."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesseq.errors import ModelError
+from bayesseq.inference.curvature import Arrow, Layout, Objective, Root, curvature
+
+LONGEST_FIRST_STEP = 4.0  # in units
+
+
+@dataclass(frozen=True)
+class Mode:
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+    arrow: Arrow  # measured at the position
+    root: Root
+    converged: bool
+
+
+def maximise(
+    objective: Objective,
+    position: np.ndarray,
+    layout: Layout,
+    unit: np.ndarray,
+    *,
+    tolerance: float = 1e-10,
+    root: Root | None = None,
+) -> Mode:
+    """Over the layout's coordinates, until Newton's method promises a gain below `tolerance` / 2.
+
+    `root`, from the curvature at a point nearby, saves measuring it at the start.
+    """
+    if not np.isfinite(objective(position)[0]):
+        raise ModelError(
+            "The model gives the data no probability at its starting values. "
+            "Check for priors with too narrow a range, and for covariates of extreme size (use scale())."
+        )
+    steps, stalls = min(8 + layout.n_directions // 2, 40), 0
+    for _ in range(60):
+        if root is not None:
+            position, gain, _ = climb(objective, position, root.solve, unit, tolerance / 10, steps)
+            stalls = stalls + 1 if gain < tolerance else 0
+        value, gradient = objective(position)
+        arrow = curvature(objective, position, layout, unit)
+        root = arrow.damped_root(unit)
+        decrement = gradient @ root.solve(gradient)
+        if decrement < tolerance or stalls > 1:
+            break
+    return Mode(position, value, gradient, arrow, root, bool(decrement < max(tolerance, 1e-5)))
+
+
+def climb(
+    objective: Objective,
+    position: np.ndarray,
+    solve: Callable[[np.ndarray], np.ndarray],
+    unit: np.ndarray,
+    tolerance: float,
+    steps: int,
+) -> tuple[np.ndarray, float, bool]:
+    """L-BFGS from the inverse Hessian `solve`. Returns the position, the gain, and whether it met the tolerance.
+
+    SciPy's takes no preconditioner, and stops on the value's rounding long before the gradient's.
+    """
+    value, gradient = objective(position)
+    first_value, memory = value, []  # type: (float, list[tuple[np.ndarray, np.ndarray, float]])
+    for _ in range(steps):
+        direction, weights = gradient.copy(), []
+        for move, change, inverse in reversed(memory):
+            weights.append(inverse * (move @ direction))
+            direction -= weights[-1] * change
+        direction = solve(direction)
+        for (move, change, inverse), weight in zip(memory, reversed(weights), strict=True):
+            direction += (weight - inverse * (change @ direction)) * move
+        slope = gradient @ direction
+        if not slope > tolerance:
+            return position, value - first_value, True
+        found = _search(objective, position, value, direction, slope, unit)
+        if found is None:
+            return position, value - first_value, bool(slope < 1e-4)
+        move, change = found[0] - position, gradient - found[2]
+        if move @ change > 0:
+            memory = [*memory[-19:], (move, change, 1 / (move @ change))]
+        position, value, gradient = found
+    return position, value - first_value, False
+
+
+def _search(
+    objective: Objective, position: np.ndarray, value: float, direction: np.ndarray, slope: float, unit: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray] | None:
+    length = min(1.0, LONGEST_FIRST_STEP / np.abs(direction / unit).max())
+    rounding, best, shrunk = 1e-13 * (abs(value) + 100), None, False
+    for _ in range(25):
+        trial = position + length * direction
+        new_value, gradient = objective(trial)
+        floor = value + 1e-4 * length * slope - rounding if best is None else best[1]
+        if new_value >= floor and np.isfinite(new_value) and np.isfinite(new_slope := gradient @ direction):
+            best = trial, new_value, gradient
+            if shrunk or new_slope < 0.35 * slope:
+                break
+            length *= 2.5
+        elif best is None:
+            length, shrunk = length / 3, True
+        else:
+            break
+    return best

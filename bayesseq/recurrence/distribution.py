@@ -1,0 +1,61 @@
+"""The recurrence likelihood, for a user's own PyMC model."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+
+from bayesseq.data.turns import Turns
+from bayesseq.errors import ModelError
+from bayesseq.recurrence.history import History
+from bayesseq.recurrence.model import RecurrentMultinomial
+
+
+def recurrent_multinomial(
+    name: str,
+    turns: Turns,
+    formula: str,
+    *,
+    beta: Any = None,
+    baseline: Any = None,
+    repeats: bool = True,
+    condition_on: int = 0,
+    exogenous: Any = (),
+    **kwargs: Any,
+) -> Any:
+    """Add the speakers of `turns` to the enclosing `pm.Model` as an observed variable.
+
+    Parameters
+    ----------
+    formula
+        The terms, without pooling. `RecurrentMultinomial(turns, formula, baseline=None).design.labels` lists them.
+    beta
+        A coefficient for each term, or a matrix with a row for each of `turns.session_names`.
+    baseline
+        A value for each of `turns.speakers`, or a matrix with a row for each session. Absent speakers are ignored.
+    **kwargs
+        For PyMC, such as `dims`. `observed` defaults to each scored turn's position in `turns.speakers`; with
+        `observed=None` the variable is free.
+    """
+    model = RecurrentMultinomial(
+        turns, formula, baseline=None, repeats=repeats, condition_on=condition_on, exogenous=exogenous
+    )
+    if model.design.pooled:
+        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each session.")
+    n = len(model.design.labels)
+    if beta is None and n:
+        raise ModelError(f"The formula has {n} coefficients. Pass them as beta=.")
+    beta = _shaped("beta", pt.zeros(0) if beta is None else beta, turns.n_sessions, n, "terms")
+    history = model.history if beta.ndim == 1 else History(turns, model.design, range(n), model.history.scored, repeats)
+    n_speakers = len(turns.speakers)
+    baseline = _shaped("baseline", pt.zeros(n_speakers) if baseline is None else baseline, turns.n_sessions, n_speakers, "speakers")
+    by_seat = baseline[turns.seat_speaker] if baseline.ndim == 1 else baseline[turns.seat_session, turns.seat_speaker]
+    likelihood = history.likelihood
+    return likelihood.observe(name, pt.atleast_2d(beta), by_seat, **{"observed": likelihood.value} | kwargs)
+
+
+def _shaped(name: str, value: Any, n_sessions: int, n: int, noun: str) -> Any:
+    tensor = pt.as_tensor(value)
+    shape = (n_sessions, n)[-tensor.ndim :]
+    if tensor.ndim not in (1, 2) or any(a not in (None, b) for a, b in zip(tensor.type.shape, shape, strict=True)):
+        raise ModelError(f"{name} has shape {tensor.type.shape}. Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session.")
+    return pt.specify_shape(tensor, shape)

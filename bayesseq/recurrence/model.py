@@ -1,0 +1,237 @@
+"""The recurrent multinomial model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.core import choice, pooling
+from bayesseq.core.contract import Arguments, Statistic, Units
+from bayesseq.core.covariates import Values
+from bayesseq.core.design import Design
+from bayesseq.core.ops import Likelihood
+from bayesseq.core.parameters import Argument, Derived, Parameter
+from bayesseq.core.priors import Prior
+from bayesseq.data.table import fold
+from bayesseq.data.turns import Turns
+from bayesseq.errors import DataError, ModelError, listing, require_choice, require_count, warn
+from bayesseq.recurrence import baselines, replicates, statistics
+from bayesseq.recurrence.history import History, split_features
+from bayesseq.recurrence.terms import recurrence_design
+from bayesseq.workflow.fit import Fit
+from bayesseq.workflow.model import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OF_THE_UTTERANCE = {"words", "word", "tokens", "text", "length", "duration", "characters", "chars", "sentences"}
+
+
+class RecurrentMultinomial(Model):
+    """Who speaks next, from how long ago each candidate spoke (Schultz's recurrent multinomial model).
+
+    Parameters
+    ----------
+    turns
+        The data.
+    formula
+        Terms such as `lag(1:16) * role + (lag(1:2) | session)`.
+    baseline
+        "session" has one for each speaker in each session, "shared" one for each speaker, and "pooled" a speaker's
+        effect plus a session's deviation. With one session the three are the same.
+    repeats
+        If False, the previous speaker is no candidate.
+    pooling
+        The distribution of the effects in `(terms | group)`.
+    priors, ridge
+        Priors by label, term or variable, and a ridge penalty as a number or a dict.
+    condition_on
+        So many leading turns of each session build history and are not scored.
+    exogenous
+        Columns of the turns that are set before anyone speaks, such as the agenda item. They may predict their own
+        turn's speaker, and they stay in place in simulations.
+    """
+
+    data_type = Turns
+    data: Turns
+
+    def __init__(
+        self,
+        turns: Turns,
+        formula: str,
+        *,
+        baseline: Literal["pooled", "session", "shared"] | None = "pooled",
+        repeats: bool = True,
+        pooling: Literal["normal", "student_t", "correlated"] = "normal",
+        priors: Mapping[str, Prior] | None = None,
+        ridge: float | Mapping[str, float] | None = None,
+        condition_on: int = 0,
+        exogenous: str | Sequence[str] = (),
+    ) -> None:
+        require_choice("baseline", baseline, list(baselines.MEANINGS))
+        require_choice("repeats", repeats, [True, False])
+        super().__init__(
+            turns,
+            formula=formula,
+            baseline=baseline,
+            repeats=repeats,
+            pooling=pooling,
+            priors=priors,
+            ridge=ridge,
+            condition_on=require_count("condition_on", condition_on, 0),
+            exogenous=[exogenous] if isinstance(exogenous, str) else list(exogenous),
+        )
+        if assumed := self._read_at_own_turn():
+            warn(
+                f"{listing(assumed)} predicts its own turn's speaker, which is right only if it is set before anyone "
+                f"speaks. If so, pass exogenous={assumed}. If not, read it at an earlier turn: lag(1):{assumed[0]}."
+            )
+
+    @cached_property
+    def design(self) -> Design:
+        self.data.require_speakers()
+        options, left_out = self.options, self.learned.get("left_out", [])
+        return recurrence_design(options["formula"], self.data, options["exogenous"], self.learn, left_out)
+
+    def _read_at_own_turn(self, implied: bool = True) -> list[str]:
+        """The turns' own columns that predict the speaker of the same turn."""
+        split = (split_features(each) for each in self.design.coefficients if implied or not each.implied)
+        return sorted({f.payload.name for lags, rest in split if 0 in lags for f in rest if f.payload.level == "row"})
+
+    def identify(self) -> list[str]:
+        for name in self._read_at_own_turn(implied=False):
+            if OF_THE_UTTERANCE & set(fold(name).split("_")):
+                raise ModelError(
+                    f"A turn's own '{name}' is known only once its speaker is, so it cannot predict that speaker. "
+                    f"Read it at an earlier turn, as in lag(1):{name}."
+                )
+        return super().identify()
+
+    def advice(self, labels: list[str]) -> str:
+        if not self.options["repeats"] and any("lag(1)" in label for label in labels):
+            return "With repeats=False the previous speaker is no candidate, so start the lags at 2."
+        if len(labels) > 1 and any(label.startswith(("recent", "holding")) for label in labels):
+            return "A range is the sum of its lags: let recent() or holding() reach past the single lags."
+        return ""
+
+    @cached_property
+    def _scored(self) -> np.ndarray:
+        turns = self.data
+        scored = turns.scored(self.options["condition_on"]) & (turns.seat_of >= 0)
+        if not scored.any():
+            raise ModelError(f"No turn is left to score with condition_on={self.options['condition_on']}. Lower it.")
+        if not self.options["repeats"]:
+            problem = "{value} speaks twice running, which repeats=False rules out. Merge such turns, or use repeats=True."
+            turns.main.refuse(scored & (turns.seat_of == np.roll(turns.seat_of, 1)) & (turns.position > 0), turns.options["speaker"], problem)
+            alone = np.flatnonzero((np.diff(turns.seat_starts) < 2) & (np.diff(turns.starts) > 1))
+            if len(alone):
+                raise DataError(f"Session '{turns.session_names[alone[0]]}' has one speaker, so it needs repeats=True.")
+        return scored
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.data, self.design, self.design.varying, self._scored, self.options["repeats"])
+
+    @property
+    def _baseline(self) -> str | None:
+        kind = self.options["baseline"]
+        return self.learn("baseline", lambda: "shared" if kind and self.data.n_sessions == 1 else kind)
+
+    @cached_property
+    def _baselines(self) -> tuple[list[Parameter], Argument]:
+        return baselines.baselines(self.data, self._baseline, self._scored)
+
+    @cached_property
+    def _coefficients(self) -> pooling.Coefficients:
+        return pooling.coefficients(self.design, self.data, self.options["pooling"])
+
+    @cached_property
+    def default_parameters(self) -> list[Parameter]:
+        return [*self._coefficients.parameters, *self._baselines[0]]
+
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        return [self._coefficients.argument, self._baselines[1]]
+
+    @property
+    def derived(self) -> list[Derived]:
+        return self._coefficients.derived
+
+    @property
+    def groups(self) -> list[np.ndarray]:
+        return self._coefficients.groups
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.history.likelihood
+
+    @cached_property
+    def units(self) -> Units:
+        turns, rows = self.data, np.flatnonzero(self._scored)
+        scoring = {
+            "speakers": np.array(turns.speakers)[turns.speaker_of[rows]],
+            "roster": turns.seat_names,
+            "repeats": self.options["repeats"],
+        }
+        return Units("turn", turns.session_of[rows], rows, scoring)
+
+    @property
+    def statistics(self) -> dict[str, Statistic]:
+        return statistics.DEFAULTS
+
+    @cached_property
+    def _rules(self) -> dict[str, str]:
+        """How each column of the turns is treated in replicates."""
+        levels = {f.payload.name: f.payload.level for c in self.design.coefficients for f in c.features if isinstance(f.payload, Values)}
+        exogenous = [*self.options["exogenous"], *self._read_at_own_turn()]
+        return replicates.column_rules(self.data, levels | dict.fromkeys(exogenous, "exogenous"))
+
+    def draw(self, arguments: Arguments, rng: np.random.Generator) -> Turns:
+        seats, own_rows = self._simulator.simulate(arguments, rng, resample=True)
+        return replicates.replicate(self.data, self._rules, seats, own_rows)
+
+    @cached_property
+    def _simulator(self) -> History:
+        """A column that predicts its own turn must stay in place, also where a lag reads it."""
+        if not (assumed := self._read_at_own_turn()):
+            return self.history
+        options = self.options | {"exogenous": [*self.options["exogenous"], *assumed]}
+        return self.restore(self.data, options, self.learned).history
+
+    def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
+        turns, units = self.data, self.units
+        probabilities = np.zeros((len(units), np.diff(turns.seat_starts).max()))
+        for arguments, weights in draws:
+            choice.add_probabilities(*arguments, self.likelihood.index, weights, probabilities)
+        first = turns.seat_starts[units.session]
+        probabilities[np.arange(probabilities.shape[1]) >= np.diff(turns.seat_starts)[units.session, None]] = -1.0
+        rank, best = choice.mid_ranks(probabilities, turns.seat_of[units.row] - first)
+        return pd.DataFrame(
+            {
+                "rank": rank,
+                "predicted_speaker": turns.speaker_values[turns.seat_speaker[first + best]],
+                "predicted_probability": probabilities.max(axis=1),
+            }
+        )
+
+    def null_log_likelihood(self) -> float:
+        """Every candidate is equally likely."""
+        return float(self.pointwise([np.zeros(shape) for shape in self.likelihood.shapes]).sum())
+
+    def assumptions(self) -> list[str]:
+        turns, options = self.data, self.options
+        lines = [f"baselines: {baselines.MEANINGS[self._baseline]}"]
+        lines += [line for line in turns.describe() if line.startswith(("roster", "missing", "'"))]
+        lines.append(f"the previous speaker {'may' if options['repeats'] else 'cannot'} speak again")
+        if options["condition_on"]:
+            lines.append(f"the first {options['condition_on']} turns of each session are history, and are not scored")
+        if any("progress()" in label for label in self.design.labels):
+            lines.append("progress() uses each session's final length, which looks ahead")
+        return lines + replicates.describe(self._rules)
+
+    def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
+        from bayesseq.recurrence.plots import plot_lags
+
+        return plot_lags(fit, **options)

@@ -1,0 +1,49 @@
+"""What becomes of each column of the turns when their speakers are simulated."""
+
+import numpy as np
+
+from bayesseq.data.turns import Turns
+from bayesseq.errors import listing
+
+RULES = {
+    "actor": "follow the simulated speaker",
+    "row": "are resampled from that speaker's turns",
+    "exogenous": "stay in place",
+}
+
+
+def column_rules(turns: Turns, levels: dict[str, str]) -> dict[str, str]:
+    """A key of `RULES` for each column but the speaker's. `levels` holds those that the model has settled."""
+    settled = {turns.main.find(name): level for name, level in levels.items()}
+    rules = {}
+    for name in turns.main.frame.columns.drop(turns.options["speaker"]):
+        level = settled.get(name) or ("exogenous" if _is_clock(turns, name) else turns.column(name).level)
+        rules[name] = "exogenous" if level == "session" else level
+    return rules
+
+
+def _is_clock(turns: Turns, name: str) -> bool:
+    """Turn numbers, times and scenes never fall within a session, and belong to the place, not to the speaker."""
+    values = turns.main[name]
+    if name == turns.options["order"] or values.dtype.kind not in "iufmM":
+        return name == turns.options["order"]
+    ordered = values.to_numpy(dtype=float, na_value=np.nan) if values.dtype.kind in "iuf" else values.to_numpy()
+    return bool((ordered[1:] >= ordered[:-1])[np.diff(turns.session_of) == 0].all())
+
+
+def describe(rules: dict[str, str]) -> list[str]:
+    columns = {level: [name for name, rule in rules.items() if rule == level] for level in RULES}
+    lines = [f"in replicates, these {RULES[level]}: {listing(names, 30)}" for level, names in columns.items() if names]
+    return [*lines, "in replicates, history terms are recomputed and the roster is frozen"]
+
+
+def replicate(turns: Turns, rules: dict[str, str], seats: np.ndarray, own_rows: np.ndarray) -> Turns:
+    """The turns with new speakers. `own_rows` gives the rows that resampled columns come from."""
+    frame, changed = turns.main.frame, seats != turns.seat_of
+    columns = {name: frame[name].array.take(own_rows) for name, rule in rules.items() if rule == "row"}
+    by_seat = {name: turns.seat_values(name) for name, rule in rules.items() if rule == "actor"}
+    by_seat[turns.options["speaker"]] = turns.speaker_values[turns.seat_speaker]
+    for name, values in by_seat.items():
+        drawn = values.take(seats, allow_fill=True)
+        columns[name] = drawn if (seats >= 0).all() else frame[name].astype(object).mask(changed, np.asarray(drawn, dtype=object)).infer_objects().array
+    return turns.with_rows(turns.main.assign(columns))

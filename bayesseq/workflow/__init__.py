@@ -1,0 +1,1 @@
+"""The verbs that every model and every fit answers to."""

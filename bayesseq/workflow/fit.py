@@ -1,0 +1,199 @@
+"""A fitted model."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesseq.core.parameters import Values
+from bayesseq.errors import require_count, require_memory
+from bayesseq.inference.convergence import Convergence
+from bayesseq.workflow import prediction, reporting
+from bayesseq.workflow.criteria import Scores, score
+from bayesseq.workflow.summary import summarise
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesseq.workflow.model import Model
+
+MOST_STORED_BYTES = 500e6  # of pointwise log-likelihood
+
+
+class Fit:
+    """Draws or estimates of a model's parameters.
+
+    Attributes
+    ----------
+    model
+        What was fitted.
+    values
+        Each parameter's values, uncentred, with leading dimensions chain and draw. A point fit has one of each.
+    record
+        The method, its diagnostics, and any notes and warnings, as JSON.
+    """
+
+    def __init__(self, model: "Model", values: Values, record: dict[str, Any], errors: Values, statistics: Values) -> None:
+        self.model, self.values, self.record, self.errors, self.statistics = model, values, record, errors, statistics
+
+    @classmethod
+    def from_values(
+        cls,
+        model: "Model",
+        values: Values,
+        record: dict[str, Any],
+        *,
+        errors: Values | None = None,
+        statistics: Values | None = None,
+    ) -> "Fit":
+        return cls(model, values, {"notes": {}, "warnings": []} | record, errors or {}, statistics or {})
+
+    @classmethod
+    def at_values(cls, model: "Model", values: Values) -> "Fit":
+        counted = [p for p in model.parameters if not p.integrated]
+        record = {
+            "method": "at",
+            "log_likelihood": float(model.pointwise(model.arguments_at(values)).sum()),
+            "n_parameters": sum(p.n_free - len(p.fixed_by_mle) for p in counted),
+        }
+        return cls.from_values(model, {name: value[None, None] for name, value in values.items()}, record)
+
+    @property
+    def method(self) -> str:
+        return self.record["method"]
+
+    @property
+    def is_point(self) -> bool:
+        return self.method in ("mle", "map", "at")
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.record["warnings"]
+
+    @property
+    def convergence(self) -> Convergence | None:
+        return Convergence(**self.record["convergence"]) if "convergence" in self.record else None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains and of draws in each."""
+        first = next(iter(self.values.values()), np.empty((1, 1)))
+        return first.shape[0], first.shape[1]
+
+    @property
+    def n_draws(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def is_centred(self) -> bool:
+        return self.method not in ("mle", "at")
+
+    @cached_property
+    def shown(self) -> Values:
+        """The values as they are reported: contrasts centred, and derived quantities added."""
+        return reporting.reported(self.model, self.values, centred=self.is_centred)
+
+    def draws(self, chosen: Any = None) -> Iterator[Values]:
+        """The values of each draw, or of the chosen ones, counting through one chain after another."""
+        for number in range(self.n_draws) if chosen is None else chosen:
+            yield {name: value[divmod(number, self.shape[1])] for name, value in self.values.items()}
+
+    def spaced(self, most: int) -> np.ndarray:
+        """The numbers of at most so many evenly spaced draws."""
+        return np.linspace(0, self.n_draws, min(most, self.n_draws), endpoint=False).astype(int)
+
+    def pointwise(self, units: slice = slice(None)) -> np.ndarray:
+        """The log-likelihood of some units: chains by draws by units."""
+        if "idata" in self.__dict__ and "log_likelihood" in self.idata:
+            return self.idata["log_likelihood"]["y"].values[..., units]
+        n = len(range(len(self.model.units))[units])
+        require_memory(8 * self.n_draws * n, "The pointwise log-likelihood", "fit.criteria() streams it instead.")
+        result = np.empty((self.n_draws, n))
+        for row, values in zip(result, self.draws(), strict=True):
+            row[:] = self.model.pointwise(self.model.arguments_at(values))[units]
+        return result.reshape(*self.shape, n)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether the pointwise log-likelihood is too large to keep in `idata`."""
+        return 8 * self.n_draws * len(self.model.units) > MOST_STORED_BYTES
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """A plain DataTree for ArviZ."""
+        return self.tree(log_likelihood=not self.is_streamed)
+
+    def tree(self, *, log_likelihood: bool) -> xr.DataTree:
+        model = self.model
+        groups = {
+            "posterior": reporting.dataset(model, self.shown | reporting.parts(model, self.shown)),
+            "observed_data": reporting.dataset(model, {"y": model.likelihood.value}, ()),
+        }
+        if self.statistics:
+            groups["sample_stats"] = reporting.dataset(model, self.statistics)
+        if log_likelihood:
+            groups["log_likelihood"] = reporting.dataset(model, {"y": self.pointwise()})
+        return xr.DataTree.from_dict(groups)
+
+    def attach_log_likelihood(self) -> None:
+        """Add the pointwise log-likelihood to `idata`, even though it is over 500 MB."""
+        self.idata["log_likelihood"] = xr.DataTree(reporting.dataset(self.model, {"y": self.pointwise()}))
+
+    def summary(self, *, all: bool = False, ci_prob: float | None = None) -> pd.DataFrame:
+        """A row for each population-level parameter, or with `all` for every one. A `note` column marks doubtful rows."""
+        return summarise(self, every=all, ci_prob=ci_prob)
+
+    def criteria(self) -> pd.Series:
+        """Deviance, AIC, AICC and BIC for a point fit; LOO, DIC and WAIC for draws."""
+        return self.scores.table.copy()
+
+    @cached_property
+    def scores(self) -> Scores:
+        return score(self)
+
+    def predict(self, data: Any = None, *, random_seed: Any = 0) -> pd.DataFrame:
+        """A row for each scored observation of `data` (by default, the fitted data), given only its past.
+
+        Effects that the fit has not seen are integrated out, and learned from the earlier rows of their session.
+        """
+        return prediction.predict(self, data, np.random.default_rng(random_seed))
+
+    def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
+        """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""
+        replicates = list(self.replicates(1 if n is None else require_count("n", n), np.random.default_rng(random_seed)))
+        return replicates[0] if n is None else replicates
+
+    def replicates(self, n: int, rng: np.random.Generator) -> Iterator[Any]:
+        for values in self.draws(rng.choice(self.n_draws, n, replace=n > self.n_draws)):
+            yield self.model.draw(self.model.arguments_at(values), rng)
+
+    def plot(self, **options: Any) -> "Figure":
+        """The family's main figure."""
+        return self.model.plot_fit(self, **options)
+
+    def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = True) -> None:
+        """Write one netCDF file for `bs.load`. Without the pointwise log-likelihood it is far smaller, and loads alike."""
+        from bayesseq.workflow.saving import save
+
+        save(self, path, log_likelihood=log_likelihood)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in ("model", "values", "record", "errors", "statistics")}
+
+    def describe(self) -> list[str]:
+        model, (chains, draws) = self.model, self.shape
+        how = f"{self.method}" if self.is_point else f"{self.method}, {chains} chains of {draws:,} draws"
+        lines = [f"{type(model).__name__} fit ({how}): {model.options.get('formula', '')}".removesuffix(": ")]
+        lines.append(f"data: {model.data.size()}")
+        if self.convergence:
+            lines.append(f"diagnostics: {self.convergence}")
+        if self.is_streamed:
+            lines.append("idata lacks the pointwise log-likelihood (over 500 MB): fit.attach_log_likelihood() adds it")
+        return lines + [f"warning: {message}" for message in self.warnings]
+
+    def __repr__(self) -> str:
+        return "\n  ".join(self.describe()) + "\n" + self.summary().to_string(float_format="{:.3f}".format, max_rows=40)

@@ -1,0 +1,158 @@
+"""`Model.fit`: runs a method, checks the result, and wraps it as a `Fit`."""
+
+import numbers
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from bayesseq.core.parameters import Values
+from bayesseq.errors import ModelError, SamplingWarning, listing, require_choice, require_count, require_memory, warn
+from bayesseq.inference.convergence import check_convergence
+from bayesseq.inference.geometry import find_transport
+from bayesseq.inference.nuts import run_nuts
+from bayesseq.inference.point import find_point, standard_errors
+from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.transport import Transport
+from bayesseq.workflow.fit import Fit
+from bayesseq.workflow.reporting import reported
+
+if TYPE_CHECKING:
+    from bayesseq.workflow.model import Model
+
+METHODS = ("nuts", "mle", "map", "laplace")
+WHITENED_TUNE, PLAIN_TUNE = 150, 600
+
+
+@dataclass(frozen=True)
+class Settings:
+    draws: int = 1000
+    tune: int | None = None
+    chains: int = 4
+    cores: int | None = None
+    target_accept: float | None = None
+    progressbar: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("draws", "tune", "chains", "cores"):
+            if getattr(self, name) is not None or name in ("draws", "chains"):
+                object.__setattr__(self, name, require_count(name, getattr(self, name)))
+        accept = self.target_accept
+        if accept is not None and not (isinstance(accept, numbers.Real) and 0 < accept < 1):
+            raise ModelError(f"target_accept={accept!r} cannot be used. Give a number between 0 and 1, such as 0.95.")
+
+
+@cache
+def thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def fit(model: "Model", method: str, settings: Settings, random_seed: Any) -> Fit:
+    require_choice("method", method, METHODS)
+    rng = np.random.default_rng(random_seed)
+    # The matrices are small: more BLAS threads only spin, and would make results depend on the machine.
+    with thread_pools().limit(limits=1, user_api="blas"):
+        result = _point(model, method, rng) if method in ("mle", "map") else _draws(model, method, settings, rng)
+    for message in result.warnings:
+        warn(message, SamplingWarning)
+    return result
+
+
+def _starts(model: "Model", posterior: Posterior, rng: np.random.Generator, far: bool = False) -> list[np.ndarray]:
+    found = model.separation
+    near = {name: np.where(found.direction[name] != 0, np.nan, value) for name, value in found.estimates.items()}
+    return [posterior.start((found.estimates if far else near) | start) for start in model.starts(rng)]
+
+
+def _separated(model: "Model", method: str) -> dict[str, Any]:
+    """Notes on the rows whose likelihood has no maximum, and a warning if any of them is a headline row."""
+    notes, headline = {}, []
+    for p in model.parameters:
+        direction = np.ravel(model.separation.direction.get(p.name, []))
+        for position in np.flatnonzero(direction):
+            end = "+inf" if direction[position] > 0 else "-inf"
+            notes[p.labels[position]] = f"separated: tends to {end}" if method == "mle" else "separated: bounded by the prior"
+            headline += [p.labels[position]] * (p.headline or method == "mle")
+    outcome = "there is no finite estimate; fit('map') gives one" if method == "mle" else "only the prior bounds it"
+    warning = f"Separation in {listing(headline)}: the outcome never, or always, happens when it applies, so {outcome}."
+    return {"notes": notes, "warnings": [warning] if headline else []}
+
+
+def _point(model: "Model", method: str, rng: np.random.Generator) -> Fit:
+    is_mle = method == "mle"
+    unpenalised = model.restore(model.data, model.options | {"priors": None, "ridge": None}, model.learned)
+    posterior = Posterior(unpenalised if is_mle and model.options.get("priors") else model)
+    fixed, pinned = np.zeros((2, posterior.size), bool)
+    for p in posterior.model.parameters if is_mle else ():
+        fixed[posterior.coordinates[p.name][p.fixed_by_mle]] = True
+        pinned[posterior.coordinates[p.name][np.flatnonzero(model.separation.pinned.get(p.name, []))]] = True
+    starts = _starts(model, posterior, rng, far=is_mle)
+    point = max((find_point(posterior, s, prior=not is_mle, fixed=fixed | pinned) for s in starts), key=lambda p: p.objective)
+
+    values = posterior.constrain(point.position)
+    errors = standard_errors(posterior, point, lambda each: reported(posterior.model, each, centred=not is_mle))
+    record = _separated(model, method)
+    for p in posterior.model.parameters:
+        coordinates = posterior.coordinates[p.name]
+        for mask, note in ((pinned, "no information"), (fixed, "reference"), (point.on_boundary, "on the boundary")):
+            for position in np.flatnonzero(mask[coordinates]) if len(coordinates) == p.size else ():
+                record["notes"].setdefault(p.labels[position], note)
+    if not point.converged:
+        record["warnings"].append("The search for the mode did not converge. Try fit('nuts'), or fewer terms.")
+    if point.root is None:
+        record["warnings"].append("The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts').")
+    record |= {
+        "method": method,
+        "log_likelihood": point.log_likelihood,
+        "n_parameters": int((~posterior.having("group", "latent") & ~fixed).sum()),
+    }
+    shown = posterior.model if len(posterior.model.parameters) < len(model.parameters) else model
+    return Fit.from_values(shown, {name: value[None, None] for name, value in values.items()}, record, errors=errors)
+
+
+def _draws(model: "Model", method: str, settings: Settings, rng: np.random.Generator) -> Fit:
+    posterior = Posterior(model)
+    require_memory(
+        8 * 6 * settings.chains * settings.draws * posterior.size,
+        f"Keeping {settings.chains * settings.draws:,} draws of {posterior.size:,} parameters",
+        "Ask for fewer draws, or use fit('map').",
+    )
+    transports = [find_transport(posterior, start) for start in _starts(model, posterior, rng)[: settings.chains]]
+    record = _separated(model, method) | {"method": method}
+    if method == "laplace":
+        if transports[0].root is None:
+            raise ModelError("The posterior has no proper mode for Laplace's method to use. Use fit('nuts').")
+        white = rng.standard_normal((settings.chains, settings.draws, posterior.size))
+        return Fit.from_values(model, model.align(posterior.constrain(transports[0].positions(white))), record)
+
+    whitened = all(transport.root is not None for transport in transports)
+    pooled = posterior.having("group", "latent").any()
+    tune, accept = settings.tune or (WHITENED_TUNE if whitened else PLAIN_TUNE), settings.target_accept or 0.8 + 0.05 * pooled
+    attempts = [(tune, accept), (max(4 * tune, 500), max(accept, 0.97))]
+    for attempt, (tune, accept) in enumerate(attempts):
+        values, statistics = _sample(posterior, transports, replace(settings, tune=tune, target_accept=accept), rng)
+        values = model.align(values)
+        quantities = [*model.parameters, *model.derived]
+        convergence = check_convergence(quantities, reported(model, values), int(statistics["diverging"].sum()))
+        record |= {"convergence": vars(convergence), "tune": tune, "target_accept": accept, "retried": bool(attempt)}
+        if not convergence.problems:
+            break
+    else:
+        advice = "target_accept=0.99, tighter priors or fewer pooled terms" if convergence.divergences else "more draws"
+        record["warnings"].append(f"Even after a longer warm-up, {'; '.join(convergence.problems)}. Try {advice}.")
+    return Fit.from_values(model, values, record, statistics=statistics)
+
+
+def _sample(
+    posterior: Posterior, transports: list[Transport], settings: Settings, rng: np.random.Generator
+) -> tuple[Values, dict[str, np.ndarray]]:
+    positions, statistics = [], []
+    for number, transport in enumerate(transports):
+        share = replace(settings, chains=len(range(number, settings.chains, len(transports))))
+        white, each = run_nuts(transport.density(posterior.full), rng, **vars(share))
+        positions.append(transport.positions(white))
+        statistics.append(each)
+    log_density, _, values = posterior.evaluate(np.concatenate(positions))
+    return values, {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]} | {"lp": log_density}

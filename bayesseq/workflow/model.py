@@ -1,0 +1,160 @@
+"""The base class of every model: the contract, with the verbs that follow from it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bayesseq.core.contract import Contract
+from bayesseq.core.design import Design
+from bayesseq.core.parameters import Parameter, Values, given_values
+from bayesseq.core.priors import Prior
+from bayesseq.errors import ModelError, listing, require_count
+from bayesseq.inference.identify import LinearLikelihood, Separation
+from bayesseq.workflow import fitting, prior_draws
+from bayesseq.workflow.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Model(Contract):
+    """A family's constructor checks its own options and passes all of them here, by name."""
+
+    concave: ClassVar[bool] = True  # the log-likelihood is, in the coefficients; that makes separation detectable
+
+    def __init__(self, data: Any, **options: Any) -> None:
+        options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
+        self.__dict__.update(self.restore(data, options, {}).__dict__)
+        if left_out := self.identify():
+            learned = self.learned | {"left_out": left_out}
+            self.__dict__.clear()
+            self.__dict__.update(data=data, options=options, learned=learned)
+        _ = self.parameters, self.likelihood  # so that bad priors and data are refused now
+
+    # A family may redefine these, beside those of the contract.
+
+    @cached_property
+    def design(self) -> Design:
+        """The formula's coefficients, without those in `learned["left_out"]`."""
+        return Design([], {}, [])
+
+    def identify(self) -> list[str]:
+        """Refuse terms that are not identified, and return the labels of the implied ones to leave out."""
+        return self._linear.left_out(self.design.coefficients, self.advice) if self.design.coefficients else []
+
+    def advice(self, labels: list[str]) -> str:
+        """A remedy for these unidentified coefficients, if the family knows a better one than removing them."""
+        return ""
+
+    def starts(self, rng: np.random.Generator) -> list[Values]:
+        """Where to search for modes, best first. Point fits keep the highest, and chains are spread over all."""
+        return [{}]
+
+    def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
+        """The main figure of a fit."""
+        from bayesseq.workflow.plots import plot_estimates
+
+        return plot_estimates(fit, **options)
+
+    # The rest is shared.
+
+    @cached_property
+    def _linear(self) -> LinearLikelihood:
+        return LinearLikelihood(self)
+
+    @cached_property
+    def separation(self) -> Separation:
+        return self._linear.separation() if self.concave and self._linear.active.any() else Separation({}, {}, {})
+
+    def refitted_to(self, data: Any, **options: Any) -> Self:
+        """A model with the same options (but for those given), which learns levels and constants from `data`."""
+        constructor: Any = type(self)
+        return constructor(data, **self.options | options)
+
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        draws: int = 1000,
+        tune: int | None = None,
+        chains: int = 4,
+        cores: int | None = None,
+        target_accept: float | None = None,
+        progressbar: bool = True,
+        random_seed: Any = None,
+    ) -> Fit:
+        """Estimate the parameters.
+
+        Parameters
+        ----------
+        method
+            "nuts" samples the posterior, and "tempering" does so across separate modes. "laplace" draws from a
+            Gaussian approximation. "map" gives the posterior mode and "mle" the maximum-likelihood estimate.
+        draws, tune, chains
+            The draws that each chain keeps, and its warm-up steps, of which whitening leaves few to take.
+        cores
+            By default, all. The result does not depend on it.
+        """
+        settings = fitting.Settings(draws, tune, chains, cores, target_accept, progressbar)
+        return fitting.fit(self, method, settings, random_seed)
+
+    def at(self, params: Mapping[str, Any]) -> Fit:
+        """A fit at given values, keyed by label, term or variable. Baselines and effects that are left out are zero."""
+        values = self._given(params)
+        for p in self.parameters:
+            usual = np.eye(p.shape[0]) if p.support == "correlation" else 0.0 if p.support == "real" else np.nan
+            values[p.name] = np.where(np.isnan(values[p.name]), usual, values[p.name])
+        return Fit.at_values(self, values)
+
+    def simulate(self, n: int | None = None, params: Mapping[str, Any] | None = None, *, random_seed: Any = None) -> Any:
+        """One data set, or a list of `n`, from given values or else from the prior.
+
+        Baselines, effects and scales that `params` leaves out are drawn from their priors, anew for each data set.
+        """
+        rng = np.random.default_rng(random_seed)
+        drawn = self.draw_parameters(1 if n is None else require_count("n", n), params, rng)
+        replicates = [self.draw(self.arguments_at(values), rng) for values in drawn]
+        return replicates[0] if n is None else replicates
+
+    def draw_parameters(self, n: int, params: Mapping[str, Any] | None, rng: np.random.Generator) -> list[Values]:
+        return prior_draws.draw(self, n, {} if params is None else self._given(params), rng)
+
+    def _given(self, params: Any) -> Values:
+        values = given_values(self.parameters, params)
+        for p in self.parameters:
+            missing = np.isnan(values[p.name]).ravel()
+            if p.contrasts is not None:
+                if not missing.all() and not p.integrated:  # such as a reference speaker
+                    values[p.name].flat[missing & (p.contrasts >= 0)] = 0.0
+                missing &= p.contrasts < 0
+            if missing.any() and self._needs_value(p):
+                labels = [p.labels[position] for position in np.flatnonzero(missing)]
+                raise ModelError(f"params gives no value for {listing(labels)}. Add them, or all of '{p.name}' at once.")
+        return values
+
+    def _needs_value(self, parameter: Parameter) -> bool:
+        return not parameter.integrated and any(parameter.name in argument.picks for argument in self.arguments)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}: {self.options.get('formula', '')}".removesuffix(": "), f"data: {self.data.size()}"]
+        lines.append(f"scored: {len(self.units):,} {self.units.name.replace('_', ' ')}s")
+        if self.design.coefficients:
+            lines.append(f"terms ({len(self.design.labels)}): {listing(self.design.labels, 24)}")
+        lines += ["priors:", *(f"  {line}" for parameter in self.parameters for line in _prior_lines(parameter))]
+        assumed = self.assumptions()
+        if left_out := self.learned.get("left_out"):
+            assumed.append(f"left out, as they cancel or the baselines absorb them: {listing(left_out, 24)}")
+        return "\n  ".join([*lines, "assumptions:", *(f"  {line}" for line in assumed)])
+
+
+def _prior_lines(parameter: Parameter) -> list[str]:
+    if isinstance(parameter.prior, Prior):
+        size = f" ({parameter.size:,})" if parameter.size > 1 else ""
+        correlated = f", correlated by {parameter.correlation}" if parameter.correlation else ""
+        return [f"{parameter.name}{size} ~ {parameter.prior}{correlated}"]
+    sharing: dict[str, list[str]] = {}
+    for label, prior in zip(parameter.labels, parameter.prior, strict=True):
+        sharing.setdefault(repr(prior), []).append(label)
+    return [f"{listing(labels, 6)} ~ {prior}" for prior, labels in sharing.items()]

@@ -1,0 +1,169 @@
+"""A fit as one netCDF file: the DataTree, the data as Parquet bytes, and one JSON description. Opening runs no code."""
+
+import hashlib
+import io
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesseq.core.contract import Contract
+from bayesseq.core.priors import Prior
+from bayesseq.data.base import SessionData
+from bayesseq.data.table import Table, as_label
+from bayesseq.errors import DataError, ModelError
+from bayesseq.workflow import reporting
+from bayesseq.workflow.fit import Fit
+
+FORMAT = 1
+_OPTION_TYPES: dict[str, Callable[..., Any]] = {"Prior": Prior}
+
+
+def saved_option[T: type](kind: T) -> T:
+    """Let instances of a dataclass stand among a model's options. Its fields must be options themselves."""
+    _OPTION_TYPES[kind.__name__] = kind
+    return kind
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Prior):
+        return {"__type__": "Prior", "distribution": value.distribution, **value.arguments}
+    if is_dataclass(value) and type(value).__name__ in _OPTION_TYPES:
+        return {"__type__": type(value).__name__, **{each.name: getattr(value, each.name) for each in fields(value)}}
+    if isinstance(value, Mapping | pd.Series):
+        return dict(value.items())
+    if isinstance(value, range | set | frozenset | pd.Index):
+        return list(value)
+    raise ModelError(f"A {type(value).__name__} among the model's options cannot be saved. Use plain numbers and text.")
+
+
+def _decode(description: dict[str, Any]) -> Any:
+    return _OPTION_TYPES[description.pop("__type__")](**description) if "__type__" in description else description
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path that takes the place of `path` once it is written whole."""
+    target = Path(path).expanduser().resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
+            yield (temporary := Path(folder, target.name))
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            temporary.replace(target)
+    except OSError as error:
+        raise DataError(
+            f"'{path}' could not be written ({error.strerror or error}), and any earlier file is as it was. "
+            "Check that the folder exists, is writable and has room."
+        ) from error
+
+
+def _parquet(frame: pd.DataFrame) -> np.ndarray:
+    import pyarrow
+
+    frame = frame.copy()
+    for name in frame.columns[frame.dtypes == "object"]:
+        try:
+            pyarrow.array(frame[name], from_pandas=True)
+        except pyarrow.ArrowException:  # a mixture, such as 7 and "Ann", is kept as the labels that it stands for
+            frame[name] = frame[name].map(as_label, na_action="ignore")
+    return np.frombuffer(frame.to_parquet(index=True), np.uint8)
+
+
+def _checksum(description: str, tree: xr.DataTree) -> str:
+    digest = hashlib.sha256(description.encode())
+    for group in sorted(set(tree.children) & {"posterior", "sample_stats", "log_likelihood", "bayesseq"}):
+        for name in sorted(map(str, tree[group].data_vars)):
+            if (array := tree[group][name].values).dtype.kind in "biuf":
+                digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def save(fit: Fit, path: str | os.PathLike[str], *, log_likelihood: bool) -> None:
+    model, data = fit.model, fit.model.data
+    tables = data.unsorted_tables()
+    description = {
+        "format": FORMAT,
+        "version": version("bayesseq"),
+        "model": {"kind": type(model).__name__, "options": model.options, "learned": model.learned},
+        "data": {"kind": type(data).__name__, "options": data.options, "state": data.state},
+        "sources": {role: table.source for role, table in tables.items()},
+        "record": fit.record,
+    }
+    arrays = {f"table_{role}": _parquet(table.frame) for role, table in tables.items()}
+    arrays |= {f"error_{name}": error for name, error in fit.errors.items()}
+    arrays |= {f"raw_{p.name}": fit.values[p.name] for p in model.parameters if p.contrasts is not None}
+    tree = (fit.idata if log_likelihood or "idata" in vars(fit) else fit.tree(log_likelihood=False)).copy()
+    if not log_likelihood and "log_likelihood" in tree:
+        del tree["log_likelihood"]
+    tree["bayesseq"] = xr.DataTree(reporting.dataset(model, arrays, ()))
+    text = json.dumps(description, default=_encode)
+    tree["bayesseq"].attrs = {"description": text, "sha256": _checksum(text, tree)}
+    with replacing(path) as temporary:
+        try:
+            tree.to_netcdf(temporary, engine="h5netcdf")
+        except RuntimeError as error:  # how HDF5 reports a full disk on closing
+            raise OSError(str(error)) from error
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise DataError(f"There is no file '{path}'. Check the path, which starts from the working directory.")
+    try:
+        return _read(file)
+    except (DataError, ModelError):
+        raise
+    except Exception as error:  # a damaged file can fail anywhere in HDF5, xarray, Arrow or JSON
+        raise _damaged(file, f"{type(error).__name__}: {error}") from error
+
+
+def _damaged(file: Path, cause: str) -> DataError:
+    return DataError(f"{file.name} is damaged or is not a saved fit ({cause}). Restore it from a copy, or fit again.")
+
+
+def _read(file: Path) -> Fit:
+    tree = xr.load_datatree(file, engine="h5netcdf")
+    if "bayesseq" not in tree:
+        raise _damaged(file, "it holds no bayesseq model")
+    own, text = tree["bayesseq"].to_dataset(), tree["bayesseq"].attrs["description"]
+    if (found := json.loads(text)["format"]) != FORMAT:
+        raise DataError(f"{file.name} has format {found}, and this bayesseq reads up to {FORMAT}. Upgrade bayesseq.")
+    if own.attrs["sha256"] != _checksum(text, tree):
+        raise _damaged(file, "its contents do not match their checksum")
+    saved = json.loads(text, object_hook=_decode)
+    tables = {
+        role: Table(pd.read_parquet(io.BytesIO(own[f"table_{role}"].values.tobytes())), source)
+        for role, source in saved["sources"].items()
+    }
+    data = SessionData.kinds[saved["data"]["kind"]].restore(tables, saved["data"]["options"], saved["data"]["state"])
+    if saved["model"]["kind"] not in Contract.kinds:
+        raise ModelError(f"{file.name} holds a {saved['model']['kind']}. Import the module that defines it, then load.")
+    model: Any = Contract.kinds[saved["model"]["kind"]].restore(data, saved["model"]["options"], saved["model"]["learned"])
+    values = {}
+    for p in model.parameters:
+        values[p.name] = (own[f"raw_{p.name}"] if p.contrasts is not None else tree["posterior"][p.name]).values
+        if values[p.name].shape[2:] != p.shape:
+            raise _damaged(file, f"'{p.name}' does not fit the model")
+    errors = {str(name).removeprefix("error_"): own[name].values for name in own if str(name).startswith("error_")}
+    statistics = {name: array.values for name, array in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
+    fit = Fit(model, values, saved["record"], errors, statistics)
+    del tree["bayesseq"]
+    fit.__dict__["idata"] = tree
+    if "log_likelihood" not in tree and not fit.is_streamed:
+        fit.attach_log_likelihood()
+    return fit

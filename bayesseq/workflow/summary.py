@@ -1,0 +1,78 @@
+"""`Fit.summary`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr, ndtri
+
+from bayesseq.core.parameters import Labelled, Values
+
+if TYPE_CHECKING:
+    from bayesseq.workflow.fit import Fit
+
+NO_ESTIMATE = ("separated: tends", "no information")
+
+
+def quantities(fit: "Fit", every: bool = False) -> list[Labelled]:
+    """What the summary shows, the headline quantities first. If there are none, everything."""
+    found: list[Labelled] = [p for p in fit.model.parameters if p.support != "correlation"]
+    found += fit.model.derived
+    headline = sorted((each for each in found if each.headline), key=lambda each: each.name != "beta")
+    return headline + [each for each in found if not each.headline and (every or not headline)]
+
+
+def by_label(chosen: list[Labelled], arrays: Values, leading: tuple[int, ...] = ()) -> tuple[np.ndarray, list[str]]:
+    """The arrays side by side along a last dimension, and its labels."""
+    columns = [np.reshape(arrays[each.name], (*leading, each.size)) for each in chosen]
+    return np.concatenate([np.zeros((*leading, 0)), *columns], axis=-1), [label for each in chosen for label in each.labels]
+
+
+def summarise(fit: "Fit", *, every: bool, ci_prob: float | None) -> pd.DataFrame:
+    table = (_estimates if fit.is_point else _posterior)(fit, quantities(fit, every), ci_prob)
+    notes = [fit.record["notes"].get(label, "") for label in table.index]
+    if any(notes):
+        table["note"] = notes
+    return table
+
+
+def _posterior(fit: "Fit", chosen: list[Labelled], ci_prob: float | None) -> pd.DataFrame:
+    import arviz as az
+
+    draws, labels = by_label(chosen, fit.shown, fit.shape)
+    with np.errstate(all="ignore"):  # a constant row has no diagnostics
+        table = az.summary(xr.Dataset({"value": (("chain", "draw", "row"), draws)}), ci_prob=ci_prob)
+    table.index = pd.Index(labels)
+    return table
+
+
+def _estimates(fit: "Fit", chosen: list[Labelled], ci_prob: float | None) -> pd.DataFrame:
+    estimate, labels = by_label(chosen, fit.shown)
+    if not fit.errors:
+        return pd.DataFrame({"estimate": estimate}, index=labels)
+    notes = [fit.record["notes"].get(label, "") for label in labels]
+    estimate = np.where([note.startswith(NO_ESTIMATE) for note in notes], np.nan, estimate)
+    undefined = [note.startswith((*NO_ESTIMATE, "reference", "on the boundary")) for note in notes]
+    se = np.where(undefined, np.nan, by_label(chosen, fit.errors)[0])
+    columns = {"estimate": estimate, "se": se}
+    if fit.method == "mle":
+        # Zero is no null value for a scale or a share.
+        signed = [getattr(each, "support", "real") == "real" for each in chosen for _ in range(each.size)]
+        z = np.where(signed, estimate / np.where(se > 0, se, np.nan), np.nan)
+        columns |= {"z": z, "p": 2 * ndtr(-np.abs(z))}
+    if ci_prob is not None:
+        half = ndtri(0.5 + ci_prob / 2) * se
+        columns |= {"lower": estimate - half, "upper": estimate + half}
+    return pd.DataFrame(columns, index=labels)
+
+
+def intervals(fit: "Fit", ci_prob: float = 0.89, every: bool = False) -> pd.DataFrame:
+    """`estimate`, `sd`, `lower` and `upper` for any kind of fit, without the cost of diagnostics."""
+    chosen = quantities(fit, every)
+    if fit.is_point:
+        table = _estimates(fit, chosen, ci_prob).rename(columns={"se": "sd"})
+        return table.reindex(columns=["estimate", "sd", "lower", "upper"])
+    draws, labels = by_label(chosen, fit.shown, (fit.n_draws,))
+    lower, upper = np.quantile(draws, [0.5 - ci_prob / 2, 0.5 + ci_prob / 2], axis=0)
+    return pd.DataFrame({"estimate": draws.mean(0), "sd": draws.std(0), "lower": lower, "upper": upper}, index=labels)
