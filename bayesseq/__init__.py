@@ -8,12 +8,14 @@ from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
 from bayesseq.recurrence import RecurrentMultinomial
 from bayesseq.workflow.fit import Fit
+from bayesseq.workflow.model import Model
 from bayesseq.workflow.saving import load
 
 __version__ = version("bayesseq")
 __all__ = [
     "DataError",
     "Fit",
+    "Model",
     "ModelError",
     "ModelWarning",
     "Prior",

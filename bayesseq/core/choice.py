@@ -14,14 +14,14 @@ from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.core.vectormath import exp, exp_of, log_of
 
-# Outside these bounds, the subtraction or the range would cost digits, and a choice is summed densely in logs.
+# Outside these bounds, the subtraction or the range would cost digits, and a set is summed densely in logs.
 LEAST_SHARE_OF_TOTAL = 1e-4
 MOST_PATTERN = 300.0
 TIE = 1e-9  # probabilities this close, in proportion, are equal but for rounding
 
 
 class ChoiceIndex(NamedTuple):
-    """Positions are uint32. Each `_starts` array has one more element than there are runs."""
+    """Positions are uint32. Each `_starts` array has one more element than what it is by."""
 
     atom_starts: np.ndarray
     atom_coefficient: np.ndarray  # position in the flattened coefficients
@@ -32,11 +32,12 @@ class ChoiceIndex(NamedTuple):
     option_starts: np.ndarray  # by set
     option_node: np.ndarray
     choice_starts: np.ndarray  # by set
-    choice_unit: np.ndarray  # where the choice stands in the output
     chosen_option: np.ndarray
     chosen_node: np.ndarray
-    entry_starts: np.ndarray  # by choice
-    entry_option: np.ndarray
+    run_starts: np.ndarray  # by set. A run is one option's entries in consecutive choices
+    run_option: np.ndarray
+    run_choice: np.ndarray  # the first
+    entry_starts: np.ndarray  # by run
     entry_node: np.ndarray
 
 
@@ -67,58 +68,81 @@ def _levels(baseline: np.ndarray, pattern: np.ndarray, index: ChoiceIndex) -> np
 
 
 @kernel
-def _dense_log_probabilities(s: int, c: int, level: np.ndarray, pattern: np.ndarray, index: ChoiceIndex) -> np.ndarray:
-    first = index.option_starts[s]
-    logit = level[first : index.option_starts[s + 1]].copy()
-    for e in range(index.entry_starts[c], index.entry_starts[c + 1]):
-        logit[index.entry_option[e] - first] += pattern[index.entry_node[e]]
-    top, total = -np.inf, 0.0
-    for value in logit:
-        top = max(top, value)
-    for value in logit:
-        total += np.exp(value - top)
-    for o in range(len(logit)):
-        logit[o] = logit[o] - top - np.log(total)
+def _dense_log_probabilities(s: int, level: np.ndarray, pattern: np.ndarray, index: ChoiceIndex) -> np.ndarray:
+    """One set's choices by its options."""
+    first_choice, first = np.int64(index.choice_starts[s]), np.int64(index.option_starts[s])
+    logit = np.empty((index.choice_starts[s + 1] - first_choice, index.option_starts[s + 1] - first))
+    for c in range(len(logit)):
+        for o in range(logit.shape[1]):
+            logit[c, o] = level[first + o]
+    for r in range(index.run_starts[s], index.run_starts[s + 1]):
+        for k, node in enumerate(index.entry_node[index.entry_starts[r] : index.entry_starts[r + 1]]):
+            logit[index.run_choice[r] + k - first_choice, index.run_option[r] - first] += pattern[node]
+    for row in logit:
+        top, total = -np.inf, 0.0
+        for value in row:
+            top = max(top, value)
+        for value in row:
+            total += exp(value - top)
+        for o in range(len(row)):
+            row[o] = (row[o] - top) - np.log(total)
     return logit
 
 
 @kernel
+def _normalisers(weight: np.ndarray, lift: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, np.ndarray]:
+    """Each choice's, and for each set 1 if it must be summed densely instead."""
+    starts, node = index.entry_starts, index.entry_node
+    normaliser, dense = np.empty(len(index.chosen_option)), np.zeros(len(index.choice_starts) - 1)
+    for s in range(len(dense)):
+        total, out_of_range = 0.0, 0
+        for o in range(index.option_starts[s], index.option_starts[s + 1]):
+            total += weight[o]
+        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
+            normaliser[c] = total
+        for r in range(index.run_starts[s], index.run_starts[s + 1]):
+            own, at = weight[index.run_option[r]], np.uint64(index.run_choice[r])
+            for e in range(starts[r], starts[r + 1]):
+                normaliser[at] += own * lift[node[e]]
+                at += np.uint64(1)
+        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
+            out_of_range += not (normaliser[c] > LEAST_SHARE_OF_TOTAL * total) & (normaliser[c] < np.inf)
+        dense[s] = out_of_range > 0
+    return normaliser, dense
+
+
+@kernel
 def forward(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, ...]:
-    """Each choice's log probability. In the work arrays, a normaliser of zero marks a choice summed densely."""
+    """Each choice's log probability, and the work arrays."""
     pattern = _patterns(coefficients, index)
     lift = np.empty(len(pattern))
     for n in range(len(pattern)):
         lift[n] = np.inf if pattern[n] > MOST_PATTERN else exp(pattern[n]) - 1.0
     level = _levels(baseline, pattern, index)
     weight = exp_of(level)
-    normaliser = np.empty(len(index.choice_unit))
-    for s in range(len(index.choice_starts) - 1):
-        total = 0.0
-        for o in range(index.option_starts[s], index.option_starts[s + 1]):
-            total += weight[o]
-        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
-            value = total + _correction(c, weight, lift, index.entry_starts, index.entry_option, index.entry_node)
-            normaliser[c] = value if LEAST_SHARE_OF_TOTAL * total < value < np.inf else 0.0
-    log_normaliser, pointwise = log_of(normaliser), np.empty(len(normaliser))
-    for s in range(len(index.choice_starts) - 1):
-        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
-            chosen = index.chosen_option[c]
-            if normaliser[c] > 0.0:
-                pointwise[index.choice_unit[c]] = level[chosen] + pattern[index.chosen_node[c]] - log_normaliser[c]
-            else:
-                dense = _dense_log_probabilities(s, c, level, pattern, index)
-                pointwise[index.choice_unit[c]] = dense[chosen - index.option_starts[s]]
-    return pointwise, pattern, lift, level, weight, normaliser
+    normaliser, dense = _normalisers(weight, lift, index)
+    pointwise, chosen, node = log_of(normaliser), index.chosen_option, index.chosen_node
+    for c in range(len(pointwise)):
+        pointwise[c] = level[chosen[c]] + pattern[node[c]] - pointwise[c]
+    for s in range(len(dense)):
+        if dense[s]:
+            for k, row in enumerate(_dense_log_probabilities(s, level, pattern, index)):
+                pointwise[index.choice_starts[s] + k] = row[chosen[index.choice_starts[s] + k] - index.option_starts[s]]
+    return pointwise, pattern, lift, level, weight, normaliser, dense
 
 
-@kernel(fastmath={"contract"}, forceinline=True)  # without reordering: vector gathers are slower on so few entries
-def _correction(
-    c: int, weight: np.ndarray, lift: np.ndarray, starts: np.ndarray, option: np.ndarray, node: np.ndarray
-) -> float:
-    total = 0.0
-    for e in range(starts[c], starts[c + 1]):
-        total += weight[option[e]] * lift[node[e]]
-    return total
+@kernel
+def _subtract_dense_expectations(
+    s: int, cotangent: np.ndarray, logit: np.ndarray, index: ChoiceIndex, d_level: np.ndarray, d_pattern: np.ndarray
+) -> None:
+    first_choice, first = np.int64(index.choice_starts[s]), np.int64(index.option_starts[s])
+    for c in range(len(logit)):
+        for o in range(logit.shape[1]):
+            logit[c, o] = cotangent[first_choice + c] * exp(logit[c, o])
+            d_level[first + o] -= logit[c, o]
+    for r in range(index.run_starts[s], index.run_starts[s + 1]):
+        for k, node in enumerate(index.entry_node[index.entry_starts[r] : index.entry_starts[r + 1]]):
+            d_pattern[node] -= logit[index.run_choice[r] + k - first_choice, index.run_option[r] - first]
 
 
 @kernel
@@ -132,37 +156,48 @@ def backward(
     level: np.ndarray,
     weight: np.ndarray,
     normaliser: np.ndarray,
+    dense: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    d_pattern, d_lift = np.zeros(len(pattern)), np.zeros(len(pattern))
-    d_level, d_weight = np.zeros(len(level)), np.zeros(len(level))
-    for s in range(len(index.choice_starts) - 1):
-        d_total, first = 0.0, index.option_starts[s]
+    d_pattern, d_lift, d_level = np.zeros(len(pattern)), np.zeros(len(pattern)), np.zeros(len(level))
+    share, starts, node = np.empty(len(normaliser)), index.entry_starts, index.entry_node
+    for s in range(len(dense)):
+        d_total, used = 0.0, 0
         for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
-            seed = cotangent[index.choice_unit[c]]
+            share[c] = cotangent[c] / normaliser[c]
+            d_total += share[c]
+            used += cotangent[c] != 0.0
+        if not used:
+            continue
+        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
+            seed = cotangent[c]
             d_level[index.chosen_option[c]] += seed
             d_pattern[index.chosen_node[c]] += seed
-            if normaliser[c] > 0.0:
-                share = seed / normaliser[c]
-                d_total += share
-                for e in range(index.entry_starts[c], index.entry_starts[c + 1]):
-                    o, n = index.entry_option[e], index.entry_node[e]
-                    d_weight[o] += share * lift[n]
-                    d_lift[n] += share * weight[o]
-            else:
-                dense = _dense_log_probabilities(s, c, level, pattern, index)
-                for o in range(len(dense)):
-                    d_level[first + o] -= seed * np.exp(dense[o])
-                for e in range(index.entry_starts[c], index.entry_starts[c + 1]):
-                    d_pattern[index.entry_node[e]] -= seed * np.exp(dense[index.entry_option[e] - first])
-        for o in range(first, index.option_starts[s + 1]):
-            d_level[o] -= weight[o] * (d_total + d_weight[o])
-            d_pattern[index.option_node[o]] += d_level[o]
+        if dense[s]:
+            logit = _dense_log_probabilities(s, level, pattern, index)
+            _subtract_dense_expectations(s, cotangent, logit, index, d_level, d_pattern)
+            continue
+        for o in range(index.option_starts[s], index.option_starts[s + 1]):
+            d_level[o] -= weight[o] * d_total
+        for r in range(index.run_starts[s], index.run_starts[s + 1]):
+            own, d_own, at = weight[index.run_option[r]], 0.0, np.uint64(index.run_choice[r])
+            for e in range(starts[r], starts[r + 1]):
+                n, seed = node[e], share[at]
+                d_own += seed * lift[n]
+                d_lift[n] += seed * own
+                at += np.uint64(1)
+            d_level[index.run_option[r]] -= own * d_own
     for n in range(len(pattern)):
         d_pattern[n] -= 0.0 if d_lift[n] == 0.0 else d_lift[n] * (lift[n] + 1.0)
+    for o in range(len(level)):
+        if index.option_node[o]:
+            d_pattern[index.option_node[o]] += d_level[o]
     d_atom, d_flat = np.zeros(len(index.atom_offset)), np.zeros(coefficients.size)
-    for n in range(len(pattern) - 1, 0, -1):
-        d_pattern[index.node_parent[n]] += d_pattern[n]
-        d_atom[index.node_atom[n]] += d_pattern[n]
+    parent, atom = index.node_parent, index.node_atom
+    for step in range(1, len(pattern)):
+        n = np.uint64(len(pattern) - step)
+        through = d_pattern[n]
+        d_pattern[parent[n]] += through
+        d_atom[atom[n]] += through
     for a in range(len(d_atom)):
         for k in range(index.atom_starts[a], index.atom_starts[a + 1]):
             d_flat[index.atom_coefficient[k]] += index.atom_value[k] * d_atom[a]
@@ -173,34 +208,33 @@ def backward(
 def add_probabilities(
     coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex, weights: np.ndarray, totals: np.ndarray
 ) -> None:
-    """Add `weights[unit]` times each option's probability to `totals[unit]`, which has a column for each option."""
-    _, pattern, lift, level, weight, normaliser = forward(coefficients, baseline, index)
-    for s in range(len(index.choice_starts) - 1):
-        first = index.option_starts[s]
+    """Add `weights[choice]` times each option's probability to `totals[choice]`, which has a column for each option."""
+    _, pattern, lift, level, weight, normaliser, dense = forward(coefficients, baseline, index)
+    for s in range(len(dense)):
+        first_choice, first = np.int64(index.choice_starts[s]), np.int64(index.option_starts[s])
         options = weight[first : index.option_starts[s + 1]]
-        factor = np.ones(len(options))
-        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
-            unit = index.choice_unit[c]
-            if weights[unit] == 0.0:
-                continue
-            if normaliser[c] == 0.0:
-                dense = _dense_log_probabilities(s, c, level, pattern, index)
-                for o in range(len(options)):
-                    totals[unit, o] += weights[unit] * np.exp(dense[o])
-                continue
-            for e in range(index.entry_starts[c], index.entry_starts[c + 1]):
-                factor[index.entry_option[e] - first] = lift[index.entry_node[e]] + 1.0
-            share = weights[unit] / normaliser[c]
-            for o in range(len(options)):
-                totals[unit, o] += share * options[o] * factor[o]
-                factor[o] = 1.0
+        if dense[s]:
+            for k, row in enumerate(_dense_log_probabilities(s, level, pattern, index)):
+                for o in range(len(row)):
+                    totals[first_choice + k, o] += weights[first_choice + k] * exp(row[o])
+            continue
+        for c in range(first_choice, index.choice_starts[s + 1]):
+            normaliser[c] = weights[c] / normaliser[c]
+            for o in range(len(options) if weights[c] else 0):
+                totals[c, o] += normaliser[c] * options[o]
+        for r in range(index.run_starts[s], index.run_starts[s + 1]):
+            o = index.run_option[r] - first
+            for k, node in enumerate(index.entry_node[index.entry_starts[r] : index.entry_starts[r + 1]]):
+                totals[index.run_choice[r] + k, o] += normaliser[index.run_choice[r] + k] * options[o] * lift[node]
 
 
 def mid_ranks(probabilities: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each row, the chosen column's rank (the middle one among equals), and the first of the most likely."""
     own = probabilities[np.arange(len(chosen)), chosen, None]
     higher, as_high = (probabilities > own * (1 + TIE)).sum(axis=1), (probabilities >= own * (1 - TIE)).sum(axis=1)
-    return (higher + as_high + 1) / 2, (probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - TIE)).argmax(axis=1)
+    return (higher + as_high + 1) / 2, (probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - TIE)).argmax(
+        axis=1
+    )
 
 
-score = Score(forward, backward, ChoiceIndex, arguments=(2, 1), work=(1, 1, 1, 1, 1))
+score = Score(forward, backward, ChoiceIndex, arguments=(2, 1), work=(1,) * 6)

@@ -64,7 +64,7 @@ class ChoiceIndexBuilder:
         entry_option: np.ndarray,
         entry_node: np.ndarray,
     ) -> ChoiceIndex:
-        """`chosen_option` has an element for each unit. Entries, at most one a unit and option, come in any order."""
+        """Units come in order of their sets. Entries, at most one for a unit and option, come in any order."""
         used = entry_node > 0
         entry_unit, entry_option, entry_node = entry_unit[used], entry_option[used], entry_node[used]
         if max(len(entry_node), self.n_nodes) >= 2**32:
@@ -72,11 +72,10 @@ class ChoiceIndexBuilder:
         chosen_node = np.zeros(len(chosen_option), np.int64)
         is_chosen = entry_option == chosen_option[entry_unit]
         chosen_node[entry_unit[is_chosen]] = entry_node[is_chosen]
+        order = np.argsort(entry_option * len(chosen_option) + entry_unit)
+        option, unit = entry_option[order], entry_unit[order]
+        runs = np.flatnonzero((np.diff(option, prepend=-1) != 0) | (np.diff(unit, prepend=-2) != 1))
         choice_set = np.searchsorted(option_starts, chosen_option, side="right") - 1
-        n_entries = np.bincount(entry_unit, minlength=len(chosen_option))
-        # Runs of equal length let the processor predict the inner loops.
-        order = np.lexsort((n_entries, choice_set))
-        entries = np.argsort(np.argsort(order)[entry_unit], kind="stable")
         atoms = sparse.vstack([*self.atoms, sparse.csr_array((0, 2**32))], format="csr")
         positions = {
             "atom_starts": atoms.indptr,
@@ -85,13 +84,14 @@ class ChoiceIndexBuilder:
             "node_atom": np.concatenate(self.node_atoms),
             "option_starts": option_starts,
             "option_node": option_node,
-            "choice_starts": np.searchsorted(choice_set[order], np.arange(len(option_starts))),
-            "choice_unit": order,
-            "chosen_option": chosen_option[order],
-            "chosen_node": chosen_node[order],
-            "entry_starts": np.append(0, n_entries[order].cumsum()),
-            "entry_option": entry_option[entries],
-            "entry_node": entry_node[entries],
+            "choice_starts": np.searchsorted(choice_set, np.arange(len(option_starts))),
+            "chosen_option": chosen_option,
+            "chosen_node": chosen_node,
+            "run_starts": np.searchsorted(option[runs], option_starts),
+            "run_option": option[runs],
+            "run_choice": unit[runs],
+            "entry_starts": np.append(runs, len(order)),
+            "entry_node": entry_node[order],
         }
         return ChoiceIndex(
             atom_value=atoms.data.astype(float),

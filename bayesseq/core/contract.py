@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -44,6 +44,8 @@ class Contract(ABC):
 
     kinds: ClassVar[dict[str, type["Contract"]]] = {}
     data_type: ClassVar[type[SessionData]]
+    concave: ClassVar[bool] = True  # the log-likelihood is, in the coefficients; that makes separation detectable
+    mean_is_typical: ClassVar[bool] = True  # else, as with arbitrary labels, DIC counts parameters by the variance
 
     data: Any
     options: dict[str, Any]
@@ -81,6 +83,8 @@ class Contract(ABC):
         """The family's own columns of `Fit.predict`, a row for each unit.
 
         Each draw comes with a weight for each unit. A unit's weights sum to one, and many may be zero.
+        Where a unit spans several rows of the data, the frame may instead have one for each of them: it then gives
+        their positions in a column `row`, and their own `surprise`.
         """
 
     @abstractmethod
@@ -93,7 +97,7 @@ class Contract(ABC):
     # A family may redefine these.
 
     @property
-    def statistics(self) -> dict[str, Statistic]:
+    def statistics(self) -> Mapping[str, Statistic]:
         """The default statistics of predictive checks, by name."""
         return {}
 
@@ -102,9 +106,14 @@ class Contract(ABC):
         return []
 
     @property
-    def groups(self) -> list[np.ndarray]:
+    def groups(self) -> dict[str, list[str]]:
         """For each group that effects are pooled by, every session's level."""
-        return []
+        return {}
+
+    @property
+    def n_observations(self) -> int:
+        """The sample size in BIC and AICC."""
+        return len(self.units)
 
     @property
     def value_dims(self) -> tuple[str, ...]:
@@ -115,9 +124,20 @@ class Contract(ABC):
         """log p(unit | past, parameters). A family with a latent path filters it out here."""
         return self.likelihood.score.forward(*arguments, self.likelihood.index)[0]
 
-    def align(self, draws: Values) -> Values:
-        """Draws, with leading dimensions chain and draw, with any arbitrary labels made consistent."""
+    def align(self, draws: Values, reference: Values | None = None) -> Values:
+        """Draws (by chain and draw) whose arbitrary labels agree with each other, and with any `reference`."""
         return draws
+
+    def replicate(self, arguments: Arguments, rng: np.random.Generator) -> Any:
+        """The data set that a predictive check compares with, where a free run (`draw`) would die or explode.
+
+        Either may leave a word for what went wrong in the data's `state["flag"]`, whose share a check reports.
+        """
+        return self.draw(arguments, rng)
+
+    def discrepancies(self, data: Any, arguments: Arguments, rng: np.random.Generator) -> dict[str, Any]:
+        """Further default statistics, of the observed data or a replicate, that depend on the parameters too."""
+        return {}
 
     # The rest is shared.
 
@@ -158,8 +178,12 @@ class Contract(ABC):
 
     @property
     def coords(self) -> dict[str, Sequence[Any]]:
-        coords: dict[str, Any] = {dim: range(n) for dim, n in zip(self.value_dims, self.likelihood.value.shape, strict=True)}
-        return coords | {dim: labels for each in [*self.parameters, *self.derived] for dim, labels in each.coords.items()}
+        coords: dict[str, Any] = {
+            dim: range(n) for dim, n in zip(self.value_dims, self.likelihood.value.shape, strict=True)
+        }
+        return coords | {
+            dim: labels for each in [*self.parameters, *self.derived] for dim, labels in each.coords.items()
+        }
 
     def arguments_at(self, values: Values) -> list[np.ndarray]:
         return [argument.evaluate(values) for argument in self.arguments]

@@ -40,8 +40,9 @@ class TermTable:
     def call(self, factor: Factor, *context: Any) -> Any:
         function = self.built_in.get(factor.name) or self.registered.get(factor.name)
         if function is None:
+            known = [*self.built_in, *self.registered, *FUNCTIONS]
             raise ModelError(
-                f"'{factor.name}' is not a term. {suggestion(factor.name, [*self.built_in, *self.registered, *FUNCTIONS])}"
+                f"'{factor.name}' is not a term. {suggestion(factor.name, known)}"
                 f" A term of your own must first be registered with bayesseq.{self.family}.register_term()."
             )
         try:

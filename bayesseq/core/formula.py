@@ -81,7 +81,7 @@ def parse(text: Any) -> Formula:
 
 
 class _Reader:
-    """Respells a formula so that Python's parser finds its structure: `:` becomes `**`, which binds tighter than `*`."""
+    """Respells a formula for Python's parser: `:` becomes `**`, which binds tighter than `*`."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -204,5 +204,7 @@ class _Reader:
             low, high = self.atom(node.left), self.atom(node.right)
             if isinstance(node.op, ast.Pow) and isinstance(low, int) and isinstance(high, int) and low <= high:
                 return range(low, high + 1)
-            raise self.refuse("inside a call, only a rising range such as 1:4 is allowed. Compute the rest as a column.")
+            raise self.refuse(
+                "inside a call, only a rising range such as 1:4 is allowed. Compute the rest as a column."
+            )
         return self.factor(node)

@@ -68,7 +68,9 @@ def _variable(p: Parameter) -> Variable:
                 arguments[key] = str(value)
             elif np.ndim(value) or p.support == "simplex":
                 flat = np.ravel(value)
-                arguments[key] = np.array(flat.reshape(p.shape) if flat.size == p.size else np.broadcast_to(flat, p.shape))
+                arguments[key] = np.array(
+                    flat.reshape(p.shape) if flat.size == p.size else np.broadcast_to(flat, p.shape)
+                )
             else:
                 arguments[key] = np.array(value)
         # The size of a correlation matrix is part of its structure.
@@ -157,4 +159,6 @@ def score_arguments(plan: Blueprint, created: dict[str, Any]) -> list[Any]:
         flat = pt.concatenate([created[name].ravel(), pt.zeros(1)]) if has_gaps else created[name].ravel()
         return flat[picks]
 
-    return [pt.add(*terms) if len(terms) > 1 else terms[0] for terms in ([picked(*s) for s in a] for a in plan.arguments)]
+    return [
+        pt.add(*terms) if len(terms) > 1 else terms[0] for terms in ([picked(*s) for s in a] for a in plan.arguments)
+    ]

@@ -43,7 +43,7 @@ class Score(Op):
         return Apply(self, [pt.as_tensor(each) for each in inputs], outputs)
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        arrays, n = [np.require(each, requirements="CW") for each in inputs], len(self.argument_ndims)
+        arrays, n = [np.require(each, requirements=["C", "W"]) for each in inputs], len(self.argument_ndims)
         for output, result in zip(outputs, self.forward(*arrays[:n], self.index_type(*arrays[n:])), strict=True):
             output[0] = result
 
@@ -74,7 +74,7 @@ class ScoreGradient(Op):
         return Apply(self, list(inputs), [each.type() for each in inputs[1 : self.index_from]])
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        arrays = [np.require(each, requirements="CW") for each in inputs]
+        arrays = [np.require(each, requirements=["C", "W"]) for each in inputs]
         index = self.score.index_type(*arrays[self.index_from : self.work_from])
         results = self.score.backward(*arrays[: self.index_from], index, *arrays[self.work_from :])
         for output, result in zip(outputs, results, strict=True):
@@ -145,7 +145,7 @@ class Likelihood:
             *parameters, size = inputs
             if not rv_size_is_none(size) and size.type.shape != (0,):
                 raise ModelError("A sequence likelihood has no batch dimensions. Leave out size= and shape=.")
-            return Draw(self)(pm.DiscreteUniform.dist(0, 2**53), *parameters)
+            return Draw(self)(pm.Uniform.dist(0, 2.0**53), *parameters)
 
         tensors = []
         for argument, shape in zip(arguments, self.shapes, strict=True):
@@ -153,7 +153,9 @@ class Likelihood:
             if not tensor.type.is_super(pt.TensorType("float64", shape)) and tensor.type.shape != shape:
                 raise ModelError(f"An argument of '{name}' has shape {tensor.type.shape}, and needs {shape}.")
             tensors.append(pt.specify_shape(tensor, shape))
-        cores = [f"({','.join(f'd{a}_{d}' for d in range(len(s)))})" for a, s in enumerate([*self.shapes, self.value.shape])]
+        cores = [
+            f"({','.join(f'd{a}_{d}' for d in range(len(s)))})" for a, s in enumerate([*self.shapes, self.value.shape])
+        ]
         return pm.CustomDist(
             name,
             *tensors,
@@ -200,10 +202,12 @@ class Draw(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         value = self.likelihood.value
-        return Apply(self, [pt.as_tensor(each) for each in inputs], [pt.tensor(dtype=value.dtype.name, shape=value.shape)])
+        return Apply(
+            self, [pt.as_tensor(each) for each in inputs], [pt.tensor(dtype=value.dtype.name, shape=value.shape)]
+        )
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        arguments = [np.require(each, requirements="CW") for each in inputs[1:]]
+        arguments = [np.require(each, requirements=["C", "W"]) for each in inputs[1:]]
         drawn = self.likelihood.draw(arguments, np.random.default_rng(int(inputs[0])))
         outputs[0][0] = drawn.astype(self.likelihood.value.dtype)
 

@@ -97,7 +97,9 @@ class Parameter(Labelled):
         assert self.contrasts is not None
         inside = np.flatnonzero(self.contrasts >= 0)
         sets = self.contrasts[inside]
-        averaging = csr_array((1 / np.bincount(sets)[sets], (inside, sets)), shape=(self.size, sets.max(initial=-1) + 2))
+        averaging = csr_array(
+            (1 / np.bincount(sets)[sets], (inside, sets)), shape=(self.size, sets.max(initial=-1) + 2)
+        )
         return (values.reshape(-1, self.size) @ averaging).reshape(*values.shape[:-1], -1)
 
 
@@ -121,12 +123,20 @@ class Argument:
     def shape(self) -> tuple[int, ...]:
         return next(iter(self.picks.values())).shape
 
-    def evaluate(self, values: Values) -> np.ndarray:
-        total = np.zeros(self.shape)
+    def evaluate(self, values: Values, leading: tuple[int, ...] = ()) -> np.ndarray:
+        """For values that all have these leading dimensions."""
+        total = np.zeros((*leading, *self.shape))
         for name, picks in self.picks.items():
             if name:
-                total += np.append(values[name], 0.0)[picks]
+                padded = np.concatenate([np.reshape(values[name], (*leading, -1)), np.zeros((*leading, 1))], axis=-1)
+                total += padded.take(picks, axis=-1)
         return total
+
+    def matrix(self, name: str, size: int) -> csr_array:
+        """The derivatives of the flattened argument by a flattened parameter."""
+        picks = self.picks.get(name, np.full(self.shape, -1)).ravel()
+        rows = np.flatnonzero(picks >= 0)
+        return csr_array((np.ones(len(rows)), (rows, picks[rows])), shape=(len(picks), size))
 
     def add_gradient(self, gradient: np.ndarray, totals: Values) -> None:
         """Add a gradient by this argument to the gradients by the parameters in `totals`."""
@@ -156,7 +166,9 @@ def locate(parameters: Sequence[Parameter], given: Any, argument: str) -> Iterat
     found = []
     for key, value in given.items():
         if (match := known.get(key) or squeezed.get(_squeezed(str(key)))) is None:
-            raise ModelError(f"'{key}' in {argument} matches no parameter. {suggestion(key, known)} print(model) lists them.")
+            raise ModelError(
+                f"'{key}' in {argument} matches no parameter. {suggestion(key, known)} print(model) lists them."
+            )
         found.append((match[0], np.array(match[1], dtype=int), value))
     return iter(sorted(found, key=lambda each: -len(each[1])))
 
@@ -164,7 +176,7 @@ def locate(parameters: Sequence[Parameter], given: Any, argument: str) -> Iterat
 def given_values(parameters: Sequence[Parameter], params: Any) -> Values:
     """The values in a user's `params`, with NaN for the elements that it leaves out."""
     values = {p.name: np.full(p.shape, np.nan) for p in parameters}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in params.items() if hasattr(params, "items") else ():
         by_label = isinstance(value, Mapping) or (hasattr(value, "iloc") and value.index.dtype.kind == "O")
         flat |= {f"{key}[{label}]": each for label, each in value.items()} if by_label else {key: value}
@@ -213,7 +225,8 @@ def with_priors(parameters: Sequence[Parameter], priors: Any, ridge: Any) -> lis
         prior = _ridge_prior(ridge)
         changes += [(p, np.flatnonzero(np.broadcast_to(p.ridge, p.size)), prior) for p in parameters if np.any(p.ridge)]
     changes += locate(parameters, {} if priors is None else priors, "priors")
-    result, learned = {p.name: p for p in parameters}, []
+    result = {p.name: p for p in parameters}
+    learned: list[Parameter] = []
     for original, positions, prior in changes:
         parameter = result[original.name]
         _require_suitable(parameter, positions, prior)
@@ -237,7 +250,7 @@ def _element_of(prior: Prior, place: int) -> Prior:
 def _require_suitable(parameter: Parameter, positions: np.ndarray, prior: Any) -> None:
     name = parameter.name if len(positions) == parameter.size else parameter.labels[positions[0]]
     if not isinstance(prior, Prior):
-        raise ModelError(f'The prior for \'{name}\' is {prior!r}. Write it like bs.Prior("Normal", sigma=1).')
+        raise ModelError(f"The prior for '{name}' is {prior!r}. Write it like bs.Prior(\"Normal\", sigma=1).")
     if parameter.integrated:
         raise ModelError(f"The prior of '{name}' follows from the model. Give one for '{parameter.scale}' instead.")
     floor = {"Uniform": 0.0, "TruncatedNormal": -np.inf}.get(prior.distribution)

@@ -21,7 +21,7 @@ class Coefficients:
     parameters: list[Parameter]
     argument: Argument  # sessions by coefficients, or a single row if nothing is pooled
     derived: list[Derived]
-    groups: list[np.ndarray]  # for each group, every session's level
+    groups: dict[str, list[str]]  # for each group, every session's level
 
 
 def coefficients(design: Design, data: SessionData, pooling: str) -> Coefficients:
@@ -31,7 +31,7 @@ def coefficients(design: Design, data: SessionData, pooling: str) -> Coefficient
         raise ModelError(f'pooling="{pooling}" has nothing to act on. Add a term like (x | session) to the formula.')
     n = len(design.coefficients)
     if n == 0:
-        return Coefficients([], Argument.zeros(1, 0), [], [])
+        return Coefficients([], Argument.zeros(1, 0), [], {})
     spread = np.array([each.spread for each in design.coefficients])
     terms: dict[str, list[int]] = {}
     for position, coefficient in enumerate(design.coefficients):
@@ -48,7 +48,7 @@ def coefficients(design: Design, data: SessionData, pooling: str) -> Coefficient
         ridge=np.array([bool(each.features) for each in design.coefficients]),
         contrasts=contrasts if contrasts.max() >= 0 else None,
     )
-    parameters, derived, groups = [beta], [], []
+    parameters, derived, groups = [beta], [], {}
     picks = {"beta": np.tile(np.arange(n), (data.n_sessions if design.pooled else 1, 1))}
     for group, positions in design.pooled.items():
         name = "session" if "session" in group else "_".join(group)
@@ -92,7 +92,7 @@ def coefficients(design: Design, data: SessionData, pooling: str) -> Coefficient
         )
         picks[f"beta_{name}"] = np.full((data.n_sessions, n), -1)
         picks[f"beta_{name}"][:, positions] = np.arange(shape[0] * shape[1]).reshape(shape)[level_of]
-        groups.append(level_of)
+        groups[name] = [levels[level] for level in level_of]
     session = np.arange(data.n_sessions)[:, None] if design.pooled else -1
     return Coefficients(parameters, Argument(picks, session), derived, groups)
 
@@ -103,7 +103,9 @@ def group_levels(data: SessionData, group: tuple[str, ...]) -> tuple[np.ndarray,
     for name in group:
         column = data.session_column(name)
         if column is None and any(table.find(name) for table in data.tables.values()):
-            raise ModelError(f"'{name}' cannot be a group, because it varies within sessions. Use a column of sessions.")
+            raise ModelError(
+                f"'{name}' cannot be a group, because it varies within sessions. Use a column of sessions."
+            )
         if column is None:
             raise DataError(f"There is no column '{name}' to pool by. {suggestion(name, data.column_names())}")
         codes, levels = encode(column.values)

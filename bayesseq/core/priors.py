@@ -34,7 +34,9 @@ class Prior:
 
     def __init__(self, distribution: str, **arguments: Any) -> None:
         if distribution not in DISTRIBUTIONS:
-            raise ModelError(f"'{distribution}' is not a distribution for priors. {suggestion(distribution, DISTRIBUTIONS)}")
+            raise ModelError(
+                f"'{distribution}' is not a distribution for priors. {suggestion(distribution, DISTRIBUTIONS)}"
+            )
         takes = [name for name in inspect.signature(getattr(pm, distribution).dist).parameters if "args" not in name]
         if unknown := set(arguments) - set(takes):
             raise ModelError(f"{distribution} has no argument '{min(unknown)}'. It takes {listing(takes)}.")
@@ -50,7 +52,9 @@ class Prior:
         signed = name in _UNBOUNDED_ARGUMENTS or (self.distribution, name) == ("Cauchy", "alpha")
         if array.dtype.kind not in "iuf" or not np.isfinite(array).all() or not (signed or (array > 0).all()):
             kind = "finite" if signed else "positive"
-            raise ModelError(f"{name}={value!r} cannot be used in {self.distribution}. Give a {kind} number or a Prior.")
+            raise ModelError(
+                f"{name}={value!r} cannot be used in {self.distribution}. Give a {kind} number or a Prior."
+            )
         return array.astype(float).tolist()
 
     def to_dict(self) -> dict[str, Any]:

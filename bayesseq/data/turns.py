@@ -98,9 +98,13 @@ class Turns(SessionData):
         speaker = np.append(pd.Index(self.speakers).get_indexer(spoken), -1)[codes]
         self.seat_of = np.where(speaker < 0, -1, pd.Index(seats).get_indexer(self.session_of * stride + speaker))
         if roster and column:
-            problem = f"speaker {{value}} is not on that session's roster. Add them to {roster.source}, or respell them."
+            problem = (
+                f"speaker {{value}} is not on that session's roster. Add them to {roster.source}, or respell them."
+            )
             self.main.refuse((codes >= 0) & (self.seat_of < 0), column, problem)
-        self._seat_rows = {role: self._match_seats(self.tables[role]) for role in self.tables.keys() & {"actors", "seats"}}
+        self._seat_rows = {
+            role: self._match_seats(self.tables[role]) for role in self.tables.keys() & {"actors", "seats"}
+        }
 
     def _roster_table(self) -> Table | None:
         actors = self.tables.get("actors")
@@ -153,14 +157,18 @@ class Turns(SessionData):
 
     def seat_values(self, name: str) -> Any:
         """The array of a column that is constant within seats."""
-        return self._seat_table[name].array if name in self._seat_table.frame else self.column(name, "actor").values.array
+        return (
+            self._seat_table[name].array if name in self._seat_table.frame else self.column(name, "actor").values.array
+        )
 
     def seats_for(self, speaker_of: np.ndarray) -> np.ndarray:
         """The seats of another sequence of speakers: -1 where missing, and -2 where not on the roster."""
         stride = len(self.speakers)
         seats = pd.Index(self.seat_session * stride + self.seat_speaker)
         found = seats.get_indexer(self.session_of * stride + speaker_of)
-        return np.where(speaker_of == -1, -1, np.where((found < 0) | (speaker_of < 0) | (speaker_of >= stride), -2, found))
+        return np.where(
+            speaker_of == -1, -1, np.where((found < 0) | (speaker_of < 0) | (speaker_of >= stride), -2, found)
+        )
 
     def require_speakers(self) -> None:
         self.main.column_for("speaker", self.options["speaker"], required=True)

@@ -82,7 +82,9 @@ def density_graph(structure: Inputs) -> tuple[list[Any], list[Any]]:
     named = pt.concatenate([each.ravel() for each in created.values()])
     pointwise, named, *jacobians = model.replace_rvs_by_values([pointwise, named, *map(pt.as_tensor, jacobians)])
     total = pt.sum(inputs.weights * pointwise)
-    for (variable, _), prior, jacobian in zip(parts, model.logp(free, jacobian=False, sum=False), jacobians, strict=True):
+    for (variable, _), prior, jacobian in zip(
+        parts, model.logp(free, jacobian=False, sum=False), jacobians, strict=True
+    ):
         switches = (1.0, 1.0) if variable.integrated else (inputs.switches[0], inputs.switches[1])
         total += switches[0] * prior.sum() + switches[1] * jacobian
     total = rewrite_pregrad(total)
@@ -117,7 +119,12 @@ def density_function(structure: Inputs) -> Any:
     slots: list[Any] = []
     _symbolic(structure, slots)
     sources = [fingerprint(module) for module in (__name__, graph.__name__)]
-    description = (structure._replace(score=structure.score.key), sources, pm.__version__, pytensor.__version__)
+    description = (
+        [each.key if isinstance(each, Score) else each for each in structure],
+        sources,
+        pm.__version__,
+        pytensor.__version__,
+    )
     key = hashlib.sha256(repr(description).encode()).hexdigest()[:32]
     return c_function(density, [np.empty((0,) * each.ndim, each.dtype) for each in slots], key)
 

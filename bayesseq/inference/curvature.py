@@ -1,4 +1,4 @@
-"""Curvature from differences of the gradient, kept as an arrow: a dense head, a block-diagonal tail and their border."""
+"""Curvature from the gradient's differences, as an arrow: a dense head, a block-diagonal tail and their border."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -108,7 +108,7 @@ class Arrow:
         return self.layout.join(np.diag(self.head), np.diagonal(self.blocks, axis1=1, axis2=2))
 
     def reduced(self, coupling: np.ndarray) -> np.ndarray:
-        """The head's precision with the tail integrated out, given `coupling`, the blocks' inverses times the border."""
+        """The head's precision with the tail integrated out, from the blocks' inverses times the border."""
         rows = (self.layout.slots.size, len(self.head))
         return self.head - self.border.reshape(rows).T @ coupling.reshape(rows)
 
@@ -123,7 +123,9 @@ class Arrow:
         size = np.abs(self.diagonal) + 1e-3 / unit**2
         for damping in (0.0, *np.logspace(-8, 6, 15)):
             extra = self.layout.tail_of(damping * size)[:, :, None] * np.eye(self.blocks.shape[-1])
-            arrow = replace(self, head=self.head + np.diag(damping * size[self.layout.head]), blocks=self.blocks + extra)
+            arrow = replace(
+                self, head=self.head + np.diag(damping * size[self.layout.head]), blocks=self.blocks + extra
+            )
             try:
                 return replace(arrow.root(), exact=not damping)
             except np.linalg.LinAlgError:

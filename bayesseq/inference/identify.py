@@ -32,7 +32,7 @@ class Separation:
 
 
 class LinearLikelihood:
-    """The log-likelihood in the unbounded population parameters, with the others at their starts and effects at zero."""
+    """The log-likelihood in the unbounded population parameters, with others at their starts and no effects."""
 
     def __init__(self, model: Contract) -> None:
         self.model = model
@@ -113,7 +113,7 @@ def unidentified(
     """
     size = np.diag(alone)
     lost = (size < noise) | (np.diag(given) < COLLINEAR * size)
-    refused = [j for j in np.flatnonzero(lost) if not coefficients[j].implied]
+    refused = [j for j in np.flatnonzero(lost).tolist() if not coefficients[j].implied]
     if refused:
         cancels = size[refused[0]] < noise
         labels = [coefficients[j].label for j in refused if (size[j] < noise) == cancels]
@@ -124,7 +124,7 @@ def unidentified(
     alone, given = alone * scaling, given * scaling
     kept: list[int] = []
     factor = np.zeros(given.shape)
-    for j in np.flatnonzero(~lost):
+    for j in np.flatnonzero(~lost).tolist():
         n = len(kept)
         row = solve_triangular(factor[:n, :n], given[kept, j], lower=True, check_finite=False) if n else np.zeros(0)
         if (rest := given[j, j] - row @ row) > COLLINEAR:
@@ -140,4 +140,4 @@ def unidentified(
             beside = " with the baselines" if through_baselines else ""
             raise ModelError(f"{listing(labels, 12)}: not identified, because they are collinear{beside}. {remedy}")
         lost[j] = True
-    return [coefficients[j].label for j in np.flatnonzero(lost)]
+    return [coefficients[j].label for j in np.flatnonzero(lost).tolist()]

@@ -69,7 +69,7 @@ class Marginal:
 
 
 def root_with_scales(arrow: Arrow, scales: np.ndarray, precision: np.ndarray) -> Root:
-    """The root of a Gaussian whose scales have this marginal precision, and whose rest is as `arrow` says given them."""
+    """A Gaussian's root, whose scales have this marginal precision, and which given them is as `arrow` says."""
     at, rest = np.flatnonzero(scales[arrow.layout.head]), np.flatnonzero(~scales[arrow.layout.head])
 
     def adjust(reduced: np.ndarray) -> np.ndarray:

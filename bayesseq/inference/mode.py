@@ -50,6 +50,7 @@ def maximise(
         decrement = gradient @ root.solve(gradient)
         if decrement < tolerance or stalls > 1:
             break
+    assert root is not None
     return Mode(position, value, gradient, arrow, root, bool(decrement < max(tolerance, 1e-5)))
 
 
@@ -75,7 +76,7 @@ def climb(
         direction = solve(direction)
         for (move, change, inverse), weight in zip(memory, reversed(weights), strict=True):
             direction += (weight - inverse * (change @ direction)) * move
-        slope = gradient @ direction
+        slope = float(gradient @ direction)
         if not slope > tolerance:
             return position, value - first_value, True
         found = _search(objective, position, value, direction, slope, unit)

@@ -65,7 +65,7 @@ def _marginal_point(
 
 
 def standard_errors(posterior: Posterior, point: Point, report: Callable[[Values], Values]) -> Values:
-    """By the delta method, for each array that `report` makes of the parameters."""
+    """By the delta method, for each array that `report` makes of the parameters; and `covariance`, that of `beta`."""
     columns = [] if point.root is None else list(point.root.columns())
     steps = np.array([1e-6 / max(np.abs(column / posterior.unit).max(), 1.0) for column in columns])
     positions = np.array([point.position, *(point.position + h * c for h, c in zip(steps, columns, strict=True))])
@@ -73,4 +73,6 @@ def standard_errors(posterior: Posterior, point: Point, report: Callable[[Values
     for name, value in report(posterior.constrain(positions)).items():
         slopes = (value[1:] - value[0]).reshape(len(steps), value[0].size) / steps[:, None]
         errors[name] = np.linalg.norm(slopes, axis=0).reshape(value.shape[1:]) * (np.nan if point.root is None else 1)
+        if name == "beta":
+            errors["covariance"] = slopes.T @ slopes * (np.nan if point.root is None else 1)
     return errors

@@ -22,7 +22,9 @@ class Posterior:
         self.model = model
         if not model.parameters:
             raise ModelError("The model has no parameters to fit. Add a term, or score it as it is with .at({}).")
-        self.coordinates: dict[str, np.ndarray] = {}  # by parameter; for each element, unless it is a simplex or the like
+        self.coordinates: dict[
+            str, np.ndarray
+        ] = {}  # by parameter; for each element, unless it is a simplex or the like
         bounds, unit = [0], []
         for parameter, variable in zip(model.parameters, model.blueprint.variables, strict=True):
             first = bounds[-1]
@@ -30,7 +32,9 @@ class Posterior:
                 size = math.prod(map(int, compiled.free_shape(part)))
                 bounds.append(bounds[-1] + size)
                 as_is = part.distribution in _UNTRANSFORMED and not variable.scale
-                unit.append(np.broadcast_to(parameter.unit, parameter.shape).ravel()[positions] if as_is else np.ones(size))
+                unit.append(
+                    np.broadcast_to(parameter.unit, parameter.shape).ravel()[positions] if as_is else np.ones(size)
+                )
             places = np.arange(first, bounds[-1])
             self.coordinates[parameter.name] = places if variable.order is None else places[variable.order]
         self.bounds, self.size = np.array(bounds), bounds[-1]
@@ -49,30 +53,41 @@ class Posterior:
         elementwise = [p for p in self.model.parameters if len(self.coordinates[p.name]) == p.size]
         block = np.full(self.size, -1)
         if elementwise:
-            block[np.concatenate([self.coordinates[p.name] for p in elementwise])] = session_blocks(self.model, elementwise)
+            block[np.concatenate([self.coordinates[p.name] for p in elementwise])] = session_blocks(
+                self.model, elementwise
+            )
         return block
 
-    def density(self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None) -> Density:
-        """The log posterior, with all constants. Effects that are integrated out always keep their distribution."""
+    def inputs(
+        self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None
+    ) -> compiled.Inputs:
         likelihood = self.model.likelihood
         weights = np.ones(len(self.model.units)) if weights is None else weights
         switches = np.array([prior, jacobian], dtype=float)
-        inputs = compiled.Inputs(self.model.blueprint, likelihood.score, likelihood.index, self.bounds, weights, switches)
-        structure, arrays = compiled.split(inputs)
+        return compiled.Inputs(self.model.blueprint, likelihood.score, likelihood.index, self.bounds, weights, switches)
+
+    def density(self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None) -> Density:
+        """The log posterior, with all constants. Effects that are integrated out always keep their distribution."""
+        structure, arrays = compiled.split(self.inputs(prior=prior, jacobian=jacobian, weights=weights))
         return Density(compiled.density_function(structure), arrays, self.size)
 
     @cached_property
     def full(self) -> Density:
         return self.density()
 
+    @cached_property
+    def prior(self) -> Density:
+        """It still gives the log-likelihood among its outputs, and kernels may skip the gradient of a zero weight."""
+        return self.density(weights=np.zeros(len(self.model.units)))
+
     def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, Values]:
         """The log density, the log-likelihood and the parameters' values, for positions with any leading shape."""
         parameters, leading = self.model.parameters, positions.shape[:-1]
         ends = np.cumsum([2, *(p.size for p in parameters)])
-        outputs = self.full.outputs(positions.reshape(-1, self.size), ends[-1])
+        outputs = self.prior.outputs(positions.reshape(-1, self.size), ends[-1])
         pieces = zip(parameters, ends, ends[1:], strict=False)
         values = {p.name: outputs[:, a:b].reshape((*leading, *p.shape)).copy() for p, a, b in pieces}
-        return outputs[:, 0].reshape(leading).copy(), outputs[:, 1].reshape(leading).copy(), values
+        return outputs[:, :2].sum(axis=1).reshape(leading), outputs[:, 1].reshape(leading).copy(), values
 
     def constrain(self, positions: np.ndarray) -> Values:
         return self.evaluate(positions)[2]

@@ -205,5 +205,7 @@ class Transport:
             white[:, w.head] = solve_triangular(w.head_root, z[:, w.head].T).T
             if len(w.tail):
                 upper = np.array([np.roll(band, offset) for offset, band in enumerate(w.bands)][::-1], dtype=float)
-                white[:, w.tail] = solve_banded((0, len(upper) - 1), upper, (z[:, w.tail] + z[:, w.head] @ w.coupling).T).T
+                white[:, w.tail] = solve_banded(
+                    (0, len(upper) - 1), upper, (z[:, w.tail] + z[:, w.head] @ w.coupling).T
+                ).T
         return white

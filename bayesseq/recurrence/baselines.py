@@ -32,8 +32,13 @@ def baselines(turns: Turns, kind: str | None, scored: np.ndarray) -> tuple[list[
         parameter = _unpooled(by_speaker, circle, np.bincount(turns.seat_speaker, spoken))
         return [parameter], Argument({"baseline": turns.seat_speaker}, turns.seat_session)
     parameters = []
-    for name, coords, sets, sd in (("baseline", by_speaker, circle, 2.0), ("baseline_session", by_seat, turns.seat_session, 1.0)):
-        scale = Parameter(f"sd_{name}", prior=Prior("HalfNormal", sigma=sd), role="scale", support="positive", start=sd / 4)
+    for name, coords, sets, sd in (
+        ("baseline", by_speaker, circle, 2.0),
+        ("baseline_session", by_seat, turns.seat_session, 1.0),
+    ):
+        scale = Parameter(
+            f"sd_{name}", prior=Prior("HalfNormal", sigma=sd), role="scale", support="positive", start=sd / 4
+        )
         prior = Prior("Normal", mu=0, sigma=Learned(scale.name))
         parameters += [scale, Parameter(name, dict(coords), headline=False, prior=prior, role="group", contrasts=sets)]
     return parameters, Argument({"baseline": turns.seat_speaker, "baseline_session": seats}, turns.seat_session)

@@ -47,7 +47,9 @@ def recurrent_multinomial(
     beta = _shaped("beta", pt.zeros(0) if beta is None else beta, turns.n_sessions, n, "terms")
     history = model.history if beta.ndim == 1 else History(turns, model.design, range(n), model.history.scored, repeats)
     n_speakers = len(turns.speakers)
-    baseline = _shaped("baseline", pt.zeros(n_speakers) if baseline is None else baseline, turns.n_sessions, n_speakers, "speakers")
+    baseline = _shaped(
+        "baseline", pt.zeros(n_speakers) if baseline is None else baseline, turns.n_sessions, n_speakers, "speakers"
+    )
     by_seat = baseline[turns.seat_speaker] if baseline.ndim == 1 else baseline[turns.seat_session, turns.seat_speaker]
     likelihood = history.likelihood
     return likelihood.observe(name, pt.atleast_2d(beta), by_seat, **{"observed": likelihood.value} | kwargs)
@@ -57,5 +59,7 @@ def _shaped(name: str, value: Any, n_sessions: int, n: int, noun: str) -> Any:
     tensor = pt.as_tensor(value)
     shape = (n_sessions, n)[-tensor.ndim :]
     if tensor.ndim not in (1, 2) or any(a not in (None, b) for a, b in zip(tensor.type.shape, shape, strict=True)):
-        raise ModelError(f"{name} has shape {tensor.type.shape}. Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session.")
+        raise ModelError(
+            f"{name} has shape {tensor.type.shape}. Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session."
+        )
     return pt.specify_shape(tensor, shape)

@@ -48,7 +48,8 @@ class History:
         number = {key: k for k, key in enumerate(factors)}
         effects = [(d, j, number[keys[j]], w) for j, (lags, _) in enumerate(split) for d, w in lags.items()]
         columns = np.array(effects, dtype=float).reshape(-1, 4).T
-        self.effects = kernels.Effects(*columns[:3].astype(np.int64, order="C"), columns[3].copy())
+        lag, coefficient, product = columns[:3].astype(np.int64, order="C")
+        self.effects = kernels.Effects(lag, coefficient, product, columns[3].copy())
 
     def _products(self, products: list[list[Any]]) -> kernels.Products:
         turns = self.turns
@@ -125,9 +126,13 @@ class History:
         fixed = self._candidate_atoms(builder, at_candidate[~changing], every_seat, turns.starts[turns.seat_session])
         option_node = builder.extend(np.zeros(turns.n_seats, np.int64), fixed)
         if changing.any():
-            require_memory(40 * len(nodes) * changing.sum(), "A term that changes for every candidate", "Remove it.")
+            require_memory(
+                40 * len(nodes) * int(changing.sum()), "A term that changes for every candidate", "Remove it."
+            )
             unit = np.repeat(np.arange(len(rows)), sizes)
-            atoms = self._candidate_atoms(builder, at_candidate[changing], np.arange(len(nodes)) - base[unit], rows[unit])
+            atoms = self._candidate_atoms(
+                builder, at_candidate[changing], np.arange(len(nodes)) - base[unit], rows[unit]
+            )
             nodes = builder.extend(nodes, atoms)
 
         places = np.flatnonzero(nodes)
@@ -145,7 +150,9 @@ class History:
         coefficient = self.effects.coefficient[effects]
         return coefficient + np.outer(session, self.varying[coefficient]) * self.n_coefficients
 
-    def _candidate_atoms(self, builder: ChoiceIndexBuilder, effects: np.ndarray, seats: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _candidate_atoms(
+        self, builder: ChoiceIndexBuilder, effects: np.ndarray, seats: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
         values = kernels.read_candidates(self.products, self.effects.product[effects], seats, rows)
         session = self.turns.seat_session[seats] * self.varying[self.effects.coefficient[effects]].any()
         kind, example = distinct_rows(np.column_stack([values, session]))
@@ -154,17 +161,24 @@ class History:
     @cached_property
     def _donors(self) -> tuple[np.ndarray, np.ndarray]:
         """A seat borrows from its own turns, else from its speaker's in other sessions, else from its session's."""
-        turns, pools, ranges = self.turns, [], np.zeros((self.turns.n_seats, 2), np.int64)
-        keys = (turns.seat_of, np.arange(turns.n_seats)), (turns.speaker_of, turns.seat_speaker), (turns.session_of, turns.seat_session)
+        turns, ranges = self.turns, np.zeros((self.turns.n_seats, 2), np.int64)
+        pools: list[np.ndarray] = []
+        keys = (
+            (turns.seat_of, np.arange(turns.n_seats)),
+            (turns.speaker_of, turns.seat_speaker),
+            (turns.session_of, turns.seat_session),
+        )
         for of_row, of_seat in keys:
             order = np.argsort(of_row, kind="stable")
-            found = np.column_stack([np.searchsorted(of_row[order], of_seat, side=side) for side in ("left", "right")])  # type: ignore[call-overload]
+            found = np.column_stack([np.searchsorted(of_row[order], of_seat, side=side) for side in ("left", "right")])
             empty = ranges[:, 0] == ranges[:, 1]
             ranges[empty] = found[empty] + len(pools) * len(order)
             pools.append(order)
         return ranges, np.concatenate(pools)
 
-    def simulate(self, arguments: Sequence[np.ndarray], rng: np.random.Generator, *, resample: bool) -> tuple[np.ndarray, np.ndarray]:
+    def simulate(
+        self, arguments: Sequence[np.ndarray], rng: np.random.Generator, *, resample: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each turn's seat, and the row that gives its own columns."""
         turns, (ranges, donors) = self.turns, self._donors
         return kernels.simulate(

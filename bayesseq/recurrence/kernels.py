@@ -18,7 +18,7 @@ class Products(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Each adds `coefficient * weight * product` to the candidate who spoke `lag` turns ago, or at lag 0 to everyone."""
+    """Each adds `coefficient * weight * product` to the candidate who spoke `lag` turns ago, or at lag 0 to all."""
 
     lag: np.ndarray
     coefficient: np.ndarray
@@ -29,7 +29,11 @@ class Effects(NamedTuple):
 @kernel
 def product_value(products: Products, k: int, seat: int, row: int, own_row: int) -> float:
     columns = products.columns
-    return products.by_seat[seat, columns[k, 0]] * products.by_position[row, columns[k, 1]] * products.by_turn[own_row, columns[k, 2]]
+    return (
+        products.by_seat[seat, columns[k, 0]]
+        * products.by_position[row, columns[k, 1]]
+        * products.by_turn[own_row, columns[k, 2]]
+    )
 
 
 @kernel

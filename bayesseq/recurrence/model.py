@@ -123,8 +123,14 @@ class RecurrentMultinomial(Model):
         if not scored.any():
             raise ModelError(f"No turn is left to score with condition_on={self.options['condition_on']}. Lower it.")
         if not self.options["repeats"]:
-            problem = "{value} speaks twice running, which repeats=False rules out. Merge such turns, or use repeats=True."
-            turns.main.refuse(scored & (turns.seat_of == np.roll(turns.seat_of, 1)) & (turns.position > 0), turns.options["speaker"], problem)
+            problem = (
+                "{value} speaks twice running, which repeats=False rules out. Merge such turns, or use repeats=True."
+            )
+            turns.main.refuse(
+                scored & (turns.seat_of == np.roll(turns.seat_of, 1)) & (turns.position > 0),
+                turns.options["speaker"],
+                problem,
+            )
             alone = np.flatnonzero((np.diff(turns.seat_starts) < 2) & (np.diff(turns.starts) > 1))
             if len(alone):
                 raise DataError(f"Session '{turns.session_names[alone[0]]}' has one speaker, so it needs repeats=True.")
@@ -160,7 +166,7 @@ class RecurrentMultinomial(Model):
         return self._coefficients.derived
 
     @property
-    def groups(self) -> list[np.ndarray]:
+    def groups(self) -> dict[str, list[str]]:
         return self._coefficients.groups
 
     @property
@@ -178,13 +184,18 @@ class RecurrentMultinomial(Model):
         return Units("turn", turns.session_of[rows], rows, scoring)
 
     @property
-    def statistics(self) -> dict[str, Statistic]:
+    def statistics(self) -> Mapping[str, Statistic]:
         return statistics.DEFAULTS
 
     @cached_property
     def _rules(self) -> dict[str, str]:
         """How each column of the turns is treated in replicates."""
-        levels = {f.payload.name: f.payload.level for c in self.design.coefficients for f in c.features if isinstance(f.payload, Values)}
+        levels = {
+            f.payload.name: f.payload.level
+            for c in self.design.coefficients
+            for f in c.features
+            if isinstance(f.payload, Values)
+        }
         exogenous = [*self.options["exogenous"], *self._read_at_own_turn()]
         return replicates.column_rules(self.data, levels | dict.fromkeys(exogenous, "exogenous"))
 

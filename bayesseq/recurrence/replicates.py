@@ -45,5 +45,9 @@ def replicate(turns: Turns, rules: dict[str, str], seats: np.ndarray, own_rows: 
     by_seat[turns.options["speaker"]] = turns.speaker_values[turns.seat_speaker]
     for name, values in by_seat.items():
         drawn = values.take(seats, allow_fill=True)
-        columns[name] = drawn if (seats >= 0).all() else frame[name].astype(object).mask(changed, np.asarray(drawn, dtype=object)).infer_objects().array
+        columns[name] = (
+            drawn
+            if (seats >= 0).all()
+            else frame[name].astype(object).mask(changed, np.asarray(drawn, dtype=object)).infer_objects().array
+        )
     return turns.with_rows(turns.main.assign(columns))

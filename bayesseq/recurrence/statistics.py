@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayesseq.core.contract import Statistic
 from bayesseq.data.turns import Turns
 
 RETURN_TIMES = {"1": 1, "2": 2, "3": 3, "4": 4, "5-8": 8, "9-16": 16, "17+": np.inf}
@@ -16,7 +17,9 @@ def return_times(turns: Turns) -> pd.Series:
     """Among turns whose speaker spoke before, the shares by how many turns ago that was."""
     order = np.argsort(turns.seat_of, kind="stable")
     returns = (np.diff(turns.seat_of[order]) == 0) & _scored(turns)[order[1:]]
-    counts = np.bincount(np.searchsorted(list(RETURN_TIMES.values()), np.diff(order)[returns]), minlength=len(RETURN_TIMES))
+    counts = np.bincount(
+        np.searchsorted(list(RETURN_TIMES.values()), np.diff(order)[returns]), minlength=len(RETURN_TIMES)
+    )
     return pd.Series(counts / (counts.sum() or np.nan), index=list(RETURN_TIMES))
 
 
@@ -44,7 +47,7 @@ def concentration(turns: Turns) -> float:
     return float((_seat_shares(turns) ** 2).sum() / turns.n_sessions)
 
 
-DEFAULTS = {
+DEFAULTS: dict[str, Statistic] = {
     "aba_rate": aba_rate,
     "concentration": concentration,
     "return_time": return_times,

@@ -79,16 +79,24 @@ def register_term(name: str, weights: Callable[..., Mapping[int, float]]) -> Non
         try:
             found = {distance: float(weight) for distance, weight in weights(*args, **kwargs).items()}
         except (TypeError, AttributeError) as error:
-            raise ModelError(f"{label}: {error}. Its function must take these arguments and return {{lag: weight}}.") from error
+            raise ModelError(
+                f"{label}: {error}. Its function must take these arguments and return {{lag: weight}}."
+            ) from error
         if not np.isfinite(list(found.values())).all() or not any(found.values()):
             raise ModelError(f"{label} has weights that are all zero, or not finite. Correct its function.")
         size = max(map(abs, found.values()))
-        return [Feature(label, Lags(dict(zip(_distances(name, [*map(int, found)]), found.values(), strict=True))), size, size)]
+        return [
+            Feature(
+                label, Lags(dict(zip(_distances(name, [*map(int, found)]), found.values(), strict=True))), size, size
+            )
+        ]
 
     TERMS.register(name, term)
 
 
-def recurrence_design(formula: str, turns: Turns, exogenous: Sequence[str], learn: Learn, left_out: Sequence[str]) -> Design:
+def recurrence_design(
+    formula: str, turns: Turns, exogenous: Sequence[str], learn: Learn, left_out: Sequence[str]
+) -> Design:
     """Covariates get the level "session", "actor", "exogenous" (given before the turn) or "row" (the turn's own)."""
     declared = {fold(name) for name in exogenous}
     for name in exogenous:

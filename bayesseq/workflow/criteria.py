@@ -1,2 +1,102 @@
-class Scores: ...
-score=None
+"""Information criteria: AIC, AICC and BIC for point fits, and LOO, DIC and WAIC for draws."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from bayesseq.errors import ModelError, SamplingWarning, warn
+from bayesseq.workflow import reporting
+
+if TYPE_CHECKING:
+    from bayesseq.workflow.fit import Fit
+
+CHUNK_BYTES = 250e6
+
+
+@dataclass(frozen=True)
+class Scores:
+    table: pd.Series
+    pointwise: dict[str, np.ndarray] = field(default_factory=dict)  # by criterion, on its own scale; and "pareto_k"
+    n_unreliable: int = 0  # units whose Pareto k is too high
+
+
+def score(fit: "Fit") -> Scores:
+    return _of_point(fit) if fit.is_point else _of_draws(fit)
+
+
+def _of_point(fit: "Fit") -> Scores:
+    log_likelihood, k, n = fit.record["log_likelihood"], fit.record["n_parameters"], fit.model.n_observations
+    aic = 2 * (k - log_likelihood)
+    table = {
+        "log_likelihood": log_likelihood,
+        "deviance": -2 * log_likelihood,
+        "null_deviance": -2 * fit.model.null_log_likelihood(),
+        "n_parameters": k,
+        "aic": aic,
+        "aicc": aic + 2 * k * (k + 1) / (n - k - 1) if n > k + 1 else np.inf,
+        "bic": k * np.log(n) - 2 * log_likelihood,
+    }
+    if any(p.integrated for p in fit.model.parameters):  # a marginal likelihood does not split into units
+        return Scores(pd.Series(table, dtype=float))
+    deviance = -2 * fit.pointwise()[0, 0]
+    return Scores(pd.Series(table, dtype=float), {"aic": deviance, "bic": deviance})
+
+
+def _of_draws(fit: "Fit") -> Scores:
+    import arviz as az
+
+    model, n_units = fit.model, len(fit.model.units)
+    if fit.n_draws < 100:
+        raise ModelError(f"LOO cannot be estimated from {fit.n_draws} draws. Fit again with at least 100.")
+    posterior = reporting.dataset(model, fit.shown)
+    with np.errstate(all="ignore"):
+        sizes = np.concatenate([each.values.ravel() for each in az.ess(posterior, method="mean").data_vars.values()])
+    efficiency = float(np.nanmean(sizes)) / fit.n_draws if fit.shape[0] > 1 else 1.0
+    width, pieces, totals = max(1, int(CHUNK_BYTES / 8 / fit.n_draws)), [], np.zeros(fit.shape)
+    for first in range(0, n_units, width):
+        chunk = fit.pointwise(slice(first, first + width))
+        totals += chunk.sum(axis=-1)
+        for part in np.array_split(chunk, max(1, chunk.size // 2_000_000), axis=-1):  # ArviZ makes several copies
+            # A unit that no parameter touches has no Pareto tail to fit.
+            varies, lppd = np.ptp(part, axis=(0, 1)) > 1e-10, logsumexp(part, axis=(0, 1)) - np.log(fit.n_draws)
+            elpd, k = lppd.copy(), np.zeros(len(lppd))
+            if varies.any():
+                pointwise = xr.Dataset({"y": (("chain", "draw", "unit"), part[..., varies])})
+                with warnings.catch_warnings(action="ignore"):  # the Pareto warning is given once, below
+                    loo = az.loo(xr.DataTree.from_dict({"log_likelihood": pointwise}), reff=efficiency, pointwise=True)
+                elpd[varies], k[varies] = loo.elpd_i.values, loo.pareto_k.values
+            pieces.append([elpd, k, lppd, part.var(axis=(0, 1), ddof=1), part.mean(axis=(0, 1))])
+    elpd, k, lppd, variance, mean = np.concatenate(pieces, axis=1)
+
+    if model.mean_is_typical:
+        at_mean = model.pointwise(model.arguments_at({name: v.mean(axis=(0, 1)) for name, v in fit.values.items()}))
+        p_dic = 2 * (at_mean - mean)
+    else:
+        p_dic = np.full(n_units, 2 * totals.var(ddof=1) / n_units)
+    by_unit = {"loo": elpd, "waic": lppd - variance, "dic": p_dic - 2 * mean, "pareto_k": k}
+    table = {
+        "elpd_loo": elpd.sum(),
+        "se_loo": np.sqrt(n_units * elpd.var()),
+        "p_loo": (lppd - elpd).sum(),
+        "dic": by_unit["dic"].sum(),
+        "p_dic": p_dic.sum(),
+        "elpd_waic": by_unit["waic"].sum(),
+        "p_waic": variance.sum(),
+        "max_pareto_k": k.max(),
+    }
+    limit = min(1 - 1 / np.log10(fit.n_draws), 0.7)
+    if n_unreliable := int((k > limit).sum()):
+        warn(
+            f"LOO is unreliable for {n_unreliable:,} of {n_units:,} {model.units.name}s: their Pareto k is above "
+            f"{limit:.2f}, up to {k.max():.2f}. If they could sway a comparison, use bs.cross_validate(model).",
+            SamplingWarning,
+        )
+    series = pd.Series(table, dtype=float)
+    if any(p.role == "group" for p in model.parameters):
+        series = series.rename("DIC conditions on the group effects")
+    return Scores(series, by_unit, n_unreliable)

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import require_count, require_memory
+from bayesseq.errors import ModelError, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
 from bayesseq.workflow import prediction, reporting
 from bayesseq.workflow.criteria import Scores, score
@@ -37,7 +37,9 @@ class Fit:
         The method, its diagnostics, and any notes and warnings, as JSON.
     """
 
-    def __init__(self, model: "Model", values: Values, record: dict[str, Any], errors: Values, statistics: Values) -> None:
+    def __init__(
+        self, model: "Model", values: Values, record: dict[str, Any], errors: Values, statistics: Values
+    ) -> None:
         self.model, self.values, self.record, self.errors, self.statistics = model, values, record, errors, statistics
 
     @classmethod
@@ -109,7 +111,7 @@ class Fit:
     def pointwise(self, units: slice = slice(None)) -> np.ndarray:
         """The log-likelihood of some units: chains by draws by units."""
         if "idata" in self.__dict__ and "log_likelihood" in self.idata:
-            return self.idata["log_likelihood"]["y"].values[..., units]
+            return self.idata["log_likelihood"]["y"].data[..., units]
         n = len(range(len(self.model.units))[units])
         require_memory(8 * self.n_draws * n, "The pointwise log-likelihood", "fit.criteria() streams it instead.")
         result = np.empty((self.n_draws, n))
@@ -144,8 +146,16 @@ class Fit:
         self.idata["log_likelihood"] = xr.DataTree(reporting.dataset(self.model, {"y": self.pointwise()}))
 
     def summary(self, *, all: bool = False, ci_prob: float | None = None) -> pd.DataFrame:
-        """A row for each population-level parameter, or with `all` for every one. A `note` column marks doubtful rows."""
+        """A row for each population-level parameter, or with `all` for every one. A `note` marks doubtful rows."""
         return summarise(self, every=all, ci_prob=ci_prob)
+
+    def covariance(self) -> pd.DataFrame:
+        """The covariance matrix of the coefficients, `beta`."""
+        labels = next((p.labels for p in self.model.parameters if p.name == "beta"), None)
+        if labels is None or self.method == "at":
+            raise ModelError("This fit has no estimated coefficients. Fit a model whose formula has terms.")
+        matrix = self.errors["covariance"] if self.is_point else np.cov(self.shown["beta"].reshape(self.n_draws, -1).T)
+        return pd.DataFrame(np.atleast_2d(matrix), index=labels, columns=labels)
 
     def criteria(self) -> pd.Series:
         """Deviance, AIC, AICC and BIC for a point fit; LOO, DIC and WAIC for draws."""
@@ -164,7 +174,9 @@ class Fit:
 
     def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
         """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""
-        replicates = list(self.replicates(1 if n is None else require_count("n", n), np.random.default_rng(random_seed)))
+        replicates = list(
+            self.replicates(1 if n is None else require_count("n", n), np.random.default_rng(random_seed))
+        )
         return replicates[0] if n is None else replicates
 
     def replicates(self, n: int, rng: np.random.Generator) -> Iterator[Any]:
@@ -176,7 +188,7 @@ class Fit:
         return self.model.plot_fit(self, **options)
 
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = True) -> None:
-        """Write one netCDF file for `bs.load`. Without the pointwise log-likelihood it is far smaller, and loads alike."""
+        """Write one netCDF file for `bs.load`. Without the log-likelihood it is far smaller, and loads alike."""
         from bayesseq.workflow.saving import save
 
         save(self, path, log_likelihood=log_likelihood)

@@ -9,11 +9,19 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, SamplingWarning, listing, require_choice, require_count, require_memory, warn
+from bayesseq.errors import (
+    ModelError,
+    ModelWarning,
+    SamplingWarning,
+    listing,
+    require_choice,
+    require_count,
+    require_memory,
+    warn,
+)
 from bayesseq.inference.convergence import check_convergence
-from bayesseq.inference.geometry import find_transport
 from bayesseq.inference.nuts import run_nuts
-from bayesseq.inference.point import find_point, standard_errors
+from bayesseq.inference.point import standard_errors
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import Transport
 from bayesseq.workflow.fit import Fit
@@ -23,7 +31,7 @@ if TYPE_CHECKING:
     from bayesseq.workflow.model import Model
 
 METHODS = ("nuts", "mle", "map", "laplace")
-WHITENED_TUNE, PLAIN_TUNE = 150, 600
+WHITENED_TUNE, PLAIN_TUNE = 100, 600
 
 
 @dataclass(frozen=True)
@@ -49,21 +57,26 @@ def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def fit(model: "Model", method: str, settings: Settings, random_seed: Any) -> Fit:
+def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm: Values | None = None) -> Fit:
+    """`warm` holds values from a fit to similar data, for the model's `starts`."""
     require_choice("method", method, METHODS)
     rng = np.random.default_rng(random_seed)
     # The matrices are small: more BLAS threads only spin, and would make results depend on the machine.
     with thread_pools().limit(limits=1, user_api="blas"):
-        result = _point(model, method, rng) if method in ("mle", "map") else _draws(model, method, settings, rng)
+        starts = model.starts(rng, warm)
+        result = (
+            _point(model, method, starts) if method in ("mle", "map") else _draws(model, method, starts, settings, rng)
+        )
     for message in result.warnings:
-        warn(message, SamplingWarning)
+        # With a prior, a separated term has a proper posterior: the doubt is about the data, not the fit.
+        warn(message, ModelWarning if message.startswith("Separation") and method != "mle" else SamplingWarning)
     return result
 
 
-def _starts(model: "Model", posterior: Posterior, rng: np.random.Generator, far: bool = False) -> list[np.ndarray]:
+def _positions(model: "Model", posterior: Posterior, starts: list[Values], far: bool = False) -> list[np.ndarray]:
     found = model.separation
     near = {name: np.where(found.direction[name] != 0, np.nan, value) for name, value in found.estimates.items()}
-    return [posterior.start((found.estimates if far else near) | start) for start in model.starts(rng)]
+    return [posterior.start((found.estimates if far else near) | start) for start in starts]
 
 
 def _separated(model: "Model", method: str) -> dict[str, Any]:
@@ -73,14 +86,16 @@ def _separated(model: "Model", method: str) -> dict[str, Any]:
         direction = np.ravel(model.separation.direction.get(p.name, []))
         for position in np.flatnonzero(direction):
             end = "+inf" if direction[position] > 0 else "-inf"
-            notes[p.labels[position]] = f"separated: tends to {end}" if method == "mle" else "separated: bounded by the prior"
+            notes[p.labels[position]] = (
+                f"separated: tends to {end}" if method == "mle" else "separated: bounded by the prior"
+            )
             headline += [p.labels[position]] * (p.headline or method == "mle")
     outcome = "there is no finite estimate; fit('map') gives one" if method == "mle" else "only the prior bounds it"
     warning = f"Separation in {listing(headline)}: the outcome never, or always, happens when it applies, so {outcome}."
-    return {"notes": notes, "warnings": [warning] if headline else []}
+    return {"method": method, "notes": notes, "warnings": [warning] if headline else []}
 
 
-def _point(model: "Model", method: str, rng: np.random.Generator) -> Fit:
+def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
     is_mle = method == "mle"
     unpenalised = model.restore(model.data, model.options | {"priors": None, "ridge": None}, model.learned)
     posterior = Posterior(unpenalised if is_mle and model.options.get("priors") else model)
@@ -88,8 +103,11 @@ def _point(model: "Model", method: str, rng: np.random.Generator) -> Fit:
     for p in posterior.model.parameters if is_mle else ():
         fixed[posterior.coordinates[p.name][p.fixed_by_mle]] = True
         pinned[posterior.coordinates[p.name][np.flatnonzero(model.separation.pinned.get(p.name, []))]] = True
-    starts = _starts(model, posterior, rng, far=is_mle)
-    point = max((find_point(posterior, s, prior=not is_mle, fixed=fixed | pinned) for s in starts), key=lambda p: p.objective)
+    positions = _positions(model, posterior, starts, far=is_mle)
+    point = max(
+        (model.find_point(posterior, s, prior=not is_mle, fixed=fixed | pinned) for s in positions),
+        key=lambda p: p.objective,
+    )
 
     values = posterior.constrain(point.position)
     errors = standard_errors(posterior, point, lambda each: reported(posterior.model, each, centred=not is_mle))
@@ -102,25 +120,26 @@ def _point(model: "Model", method: str, rng: np.random.Generator) -> Fit:
     if not point.converged:
         record["warnings"].append("The search for the mode did not converge. Try fit('nuts'), or fewer terms.")
     if point.root is None:
-        record["warnings"].append("The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts').")
+        record["warnings"].append(
+            "The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts')."
+        )
     record |= {
-        "method": method,
         "log_likelihood": point.log_likelihood,
         "n_parameters": int((~posterior.having("group", "latent") & ~fixed).sum()),
     }
-    shown = posterior.model if len(posterior.model.parameters) < len(model.parameters) else model
+    shown = unpenalised if len(posterior.model.parameters) < len(model.parameters) else model
     return Fit.from_values(shown, {name: value[None, None] for name, value in values.items()}, record, errors=errors)
 
 
-def _draws(model: "Model", method: str, settings: Settings, rng: np.random.Generator) -> Fit:
+def _draws(model: "Model", method: str, starts: list[Values], settings: Settings, rng: np.random.Generator) -> Fit:
     posterior = Posterior(model)
     require_memory(
         8 * 6 * settings.chains * settings.draws * posterior.size,
         f"Keeping {settings.chains * settings.draws:,} draws of {posterior.size:,} parameters",
         "Ask for fewer draws, or use fit('map').",
     )
-    transports = [find_transport(posterior, start) for start in _starts(model, posterior, rng)[: settings.chains]]
-    record = _separated(model, method) | {"method": method}
+    transports = [model.find_transport(posterior, s) for s in _positions(model, posterior, starts[: settings.chains])]
+    record = _separated(model, method)
     if method == "laplace":
         if transports[0].root is None:
             raise ModelError("The posterior has no proper mode for Laplace's method to use. Use fit('nuts').")
@@ -129,7 +148,10 @@ def _draws(model: "Model", method: str, settings: Settings, rng: np.random.Gener
 
     whitened = all(transport.root is not None for transport in transports)
     pooled = posterior.having("group", "latent").any()
-    tune, accept = settings.tune or (WHITENED_TUNE if whitened else PLAIN_TUNE), settings.target_accept or 0.8 + 0.05 * pooled
+    tune, accept = (
+        settings.tune or (WHITENED_TUNE if whitened else PLAIN_TUNE),
+        settings.target_accept or 0.8 + 0.05 * pooled,
+    )
     attempts = [(tune, accept), (max(4 * tune, 500), max(accept, 0.97))]
     for attempt, (tune, accept) in enumerate(attempts):
         values, statistics = _sample(posterior, transports, replace(settings, tune=tune, target_accept=accept), rng)
@@ -155,4 +177,6 @@ def _sample(
         positions.append(transport.positions(white))
         statistics.append(each)
     log_density, _, values = posterior.evaluate(np.concatenate(positions))
-    return values, {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]} | {"lp": log_density}
+    return values, {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]} | {
+        "lp": log_density
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from bayesseq.core.design import Design
 from bayesseq.core.parameters import Parameter, Values, given_values
 from bayesseq.core.priors import Prior
 from bayesseq.errors import ModelError, listing, require_count
+from bayesseq.inference.geometry import find_transport
 from bayesseq.inference.identify import LinearLikelihood, Separation
+from bayesseq.inference.point import Point, find_point
+from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.transport import Transport
 from bayesseq.workflow import fitting, prior_draws
 from bayesseq.workflow.fit import Fit
 
@@ -21,8 +25,6 @@ if TYPE_CHECKING:
 
 class Model(Contract):
     """A family's constructor checks its own options and passes all of them here, by name."""
-
-    concave: ClassVar[bool] = True  # the log-likelihood is, in the coefficients; that makes separation detectable
 
     def __init__(self, data: Any, **options: Any) -> None:
         options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
@@ -48,9 +50,20 @@ class Model(Contract):
         """A remedy for these unidentified coefficients, if the family knows a better one than removing them."""
         return ""
 
-    def starts(self, rng: np.random.Generator) -> list[Values]:
-        """Where to search for modes, best first. Point fits keep the highest, and chains are spread over all."""
+    def starts(self, rng: np.random.Generator, warm: Values | None) -> list[Values]:
+        """Where to search for modes, best first. Point fits keep the highest, and chains are spread over all.
+
+        `warm` holds the values of a fit to similar data, such as the original of a bootstrap sample.
+        """
         return [{}]
+
+    def find_point(self, posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> Point:
+        """The mode behind `mle` and `map`. Redefine this and the next where the curvature is no arrow."""
+        return find_point(posterior, start, prior=prior, fixed=fixed)
+
+    def find_transport(self, posterior: Posterior, start: np.ndarray) -> Transport:
+        """The change of variables behind `nuts`, `laplace`, `tempering` and marginal likelihoods."""
+        return find_transport(posterior, start)
 
     def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
         """The main figure of a fit."""
@@ -108,7 +121,9 @@ class Model(Contract):
             values[p.name] = np.where(np.isnan(values[p.name]), usual, values[p.name])
         return Fit.at_values(self, values)
 
-    def simulate(self, n: int | None = None, params: Mapping[str, Any] | None = None, *, random_seed: Any = None) -> Any:
+    def simulate(
+        self, n: int | None = None, params: Mapping[str, Any] | None = None, *, random_seed: Any = None
+    ) -> Any:
         """One data set, or a list of `n`, from given values or else from the prior.
 
         Baselines, effects and scales that `params` leaves out are drawn from their priors, anew for each data set.
@@ -127,18 +142,23 @@ class Model(Contract):
             missing = np.isnan(values[p.name]).ravel()
             if p.contrasts is not None:
                 if not missing.all() and not p.integrated:  # such as a reference speaker
-                    values[p.name].flat[missing & (p.contrasts >= 0)] = 0.0
+                    values[p.name][missing & (p.contrasts >= 0)] = 0.0
                 missing &= p.contrasts < 0
             if missing.any() and self._needs_value(p):
                 labels = [p.labels[position] for position in np.flatnonzero(missing)]
-                raise ModelError(f"params gives no value for {listing(labels)}. Add them, or all of '{p.name}' at once.")
+                raise ModelError(
+                    f"params gives no value for {listing(labels)}. Add them, or all of '{p.name}' at once."
+                )
         return values
 
     def _needs_value(self, parameter: Parameter) -> bool:
         return not parameter.integrated and any(parameter.name in argument.picks for argument in self.arguments)
 
     def __repr__(self) -> str:
-        lines = [f"{type(self).__name__}: {self.options.get('formula', '')}".removesuffix(": "), f"data: {self.data.size()}"]
+        lines = [
+            f"{type(self).__name__}: {self.options.get('formula', '')}".removesuffix(": "),
+            f"data: {self.data.size()}",
+        ]
         lines.append(f"scored: {len(self.units):,} {self.units.name.replace('_', ' ')}s")
         if self.design.coefficients:
             lines.append(f"terms ({len(self.design.labels)}): {listing(self.design.labels, 24)}")

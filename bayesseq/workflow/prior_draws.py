@@ -1,11 +1,12 @@
 """Parameter values from their priors, given those that are known."""
 
+import math
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
+import pytensor.tensor as pt
 
 from bayesseq.core import graph
 from bayesseq.core.contract import Contract
@@ -37,26 +38,27 @@ def _draw_part(part: graph.Part, correlation: str | None, values: Values, rng: n
     if correlation:
         return rng.standard_normal(shape) @ values[correlation].T * arguments["sigma"]
     if part.distribution == "LKJCorr":
-        return _sampler("LKJCorr", ("eta",), shape[0])(rng, arguments["eta"])
-    full = [np.broadcast_to(value, shape).reshape(-1, shape[-1] if shape else 1) for value in arguments.values()]
-    size = np.array(np.empty(shape).reshape(-1, shape[-1] if shape else 1).shape)
-    return _sampler(part.distribution, tuple(arguments), 0)(rng, size, *full)
+        return _lkj_factor(shape[0], float(arguments["eta"]), rng)
+    size = (math.prod(shape[:-1]), math.prod(shape[-1:]))
+    matrices = [np.broadcast_to(value, shape).reshape(size) for value in arguments.values()]
+    return _sampler(part.distribution, tuple(arguments))(rng, np.array(size), *matrices)
+
+
+def _lkj_factor(n: int, eta: float, rng: np.random.Generator) -> np.ndarray:
+    """Bartlett's factor of a Wishart matrix, with its rows scaled to length one. PyMC's generator would compile C."""
+    factor = np.tril(rng.standard_normal((n, n)), -1) + np.diag(np.sqrt(rng.chisquare(2 * eta + n - 1 - np.arange(n))))
+    return factor / np.linalg.norm(factor, axis=1, keepdims=True)
 
 
 @cache
-def _sampler(distribution: str, names: tuple[str, ...], n_correlated: int) -> Any:
-    """PyMC's own generator for a distribution, run in NumPy so that nothing is compiled."""
-    tensor = pytensor.tensor
-    if n_correlated:
-        inputs = [tensor.scalar()]
-        variable = pm.LKJCorr.dist(n=n_correlated, eta=inputs[0])
-    else:
-        inputs = [tensor.lvector(), *(tensor.matrix() for _ in names)]
-        try:
-            arguments = dict(zip(names, inputs[1:], strict=True))
-            variable = getattr(pm, distribution).dist(**arguments, shape=(inputs[0][0], inputs[0][1]))
-        except (TypeError, ValueError) as error:
-            raise ModelError(f"The {distribution} prior cannot be used: {error}") from error
+def _sampler(distribution: str, names: tuple[str, ...]) -> Any:
+    """PyMC's own generator for a matrix from a distribution, run in NumPy so that nothing is compiled."""
+    inputs = [pt.lvector(), *(pt.matrix() for _ in names)]
+    try:
+        arguments = dict(zip(names, inputs[1:], strict=True))
+        variable = getattr(pm, distribution).dist(**arguments, shape=(inputs[0][0], inputs[0][1]))
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"The {distribution} prior cannot be used: {error}") from error
     function = pm.pytensorf.compile(inputs, variable, mode="FAST_COMPILE", on_unused_input="ignore")
     generators = function.get_shared()
 

@@ -16,7 +16,9 @@ def centres(model: Contract, values: Values) -> Values:
 
 
 def shifted(model: Contract, values: Values, means: Values, sign: int) -> Values:
-    moved = {p.name: values[p.name] + sign * means[p.name][..., p.contrasts] for p in model.parameters if p.name in means}
+    moved = {
+        p.name: values[p.name] + sign * means[p.name][..., p.contrasts] for p in model.parameters if p.name in means
+    }
     return values | moved
 
 

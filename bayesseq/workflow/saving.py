@@ -87,7 +87,7 @@ def _checksum(description: str, tree: xr.DataTree) -> str:
     digest = hashlib.sha256(description.encode())
     for group in sorted(set(tree.children) & {"posterior", "sample_stats", "log_likelihood", "bayesseq"}):
         for name in sorted(map(str, tree[group].data_vars)):
-            if (array := tree[group][name].values).dtype.kind in "biuf":
+            if (array := tree[group][name].data).dtype.kind in "biuf":
                 digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
@@ -153,14 +153,20 @@ def _read(file: Path) -> Fit:
     data = SessionData.kinds[saved["data"]["kind"]].restore(tables, saved["data"]["options"], saved["data"]["state"])
     if saved["model"]["kind"] not in Contract.kinds:
         raise ModelError(f"{file.name} holds a {saved['model']['kind']}. Import the module that defines it, then load.")
-    model: Any = Contract.kinds[saved["model"]["kind"]].restore(data, saved["model"]["options"], saved["model"]["learned"])
+    model: Any = Contract.kinds[saved["model"]["kind"]].restore(
+        data, saved["model"]["options"], saved["model"]["learned"]
+    )
     values = {}
     for p in model.parameters:
-        values[p.name] = (own[f"raw_{p.name}"] if p.contrasts is not None else tree["posterior"][p.name]).values
+        values[p.name] = (own[f"raw_{p.name}"] if p.contrasts is not None else tree["posterior"][p.name]).data
         if values[p.name].shape[2:] != p.shape:
             raise _damaged(file, f"'{p.name}' does not fit the model")
     errors = {str(name).removeprefix("error_"): own[name].values for name in own if str(name).startswith("error_")}
-    statistics = {name: array.values for name, array in tree["sample_stats"].data_vars.items()} if "sample_stats" in tree else {}
+    statistics = (
+        {str(name): array.data for name, array in tree["sample_stats"].data_vars.items()}
+        if "sample_stats" in tree
+        else {}
+    )
     fit = Fit(model, values, saved["record"], errors, statistics)
     del tree["bayesseq"]
     fit.__dict__["idata"] = tree

@@ -26,7 +26,9 @@ def quantities(fit: "Fit", every: bool = False) -> list[Labelled]:
 def by_label(chosen: list[Labelled], arrays: Values, leading: tuple[int, ...] = ()) -> tuple[np.ndarray, list[str]]:
     """The arrays side by side along a last dimension, and its labels."""
     columns = [np.reshape(arrays[each.name], (*leading, each.size)) for each in chosen]
-    return np.concatenate([np.zeros((*leading, 0)), *columns], axis=-1), [label for each in chosen for label in each.labels]
+    return np.concatenate([np.zeros((*leading, 0)), *columns], axis=-1), [
+        label for each in chosen for label in each.labels
+    ]
 
 
 def summarise(fit: "Fit", *, every: bool, ci_prob: float | None) -> pd.DataFrame:

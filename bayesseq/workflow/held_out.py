@@ -1,0 +1,221 @@
+"""A fit carried over to other data. Effects that it has not seen are integrated out by importance sampling."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from scipy.special import logsumexp, softmax
+
+from bayesseq.core.contract import Arguments, Contract
+from bayesseq.core.parameters import Parameter, Values
+from bayesseq.core.priors import Prior
+from bayesseq.errors import ModelError, require_memory
+from bayesseq.inference.curvature import Layout
+from bayesseq.inference.mode import maximise
+
+if TYPE_CHECKING:
+    from bayesseq.workflow.fit import Fit
+
+N_PARTICLES, MOST_PARTICLES, WANTED_ERROR = 1000, 16_000, 0.05
+N_DESCRIBED = 100  # particles behind ranks and other descriptions
+PROPOSAL_DOF = 10
+
+
+def fitted_positions(fitted: Parameter, parameter: Parameter) -> np.ndarray:
+    """For each element of a parameter on other data, its flat position in the fitted one, or -1 if it is new."""
+    positions, known = np.zeros((), np.int64), np.ones((), bool)
+    for old, new in zip(fitted.coords.values(), parameter.coords.values(), strict=True):
+        index = np.arange(len(new)) if list(old) == list(new) else pd.Index(old).get_indexer(list(new))
+        positions, known = np.add.outer(positions * len(old), index), np.logical_and.outer(known, index >= 0)
+    return np.where(known, positions, -1).ravel()
+
+
+class Carried:
+    """The parameters of `model`, the fitted model on other data, as far as the fit knows them."""
+
+    def __init__(self, fit: "Fit", model: Contract) -> None:
+        self.fit, self.model = fit, model
+        fitted = {p.name: p for p in fit.model.parameters}
+        # A latent path is filtered out by `pointwise`, so its new elements need no value.
+        self.positions = {p.name: fitted_positions(fitted[p.name], p) for p in model.default_parameters}
+        self.parameters = model.default_parameters
+        self.new = [(p, np.flatnonzero(self.positions[p.name] < 0)) for p in self.parameters if p.role != "latent"]
+        self.new = [(p, places) for p, places in self.new if len(places)]
+        self.n_new = sum(len(places) for _, places in self.new)
+
+    def values(self, draws: np.ndarray) -> Values:
+        """The values at these draws, with zeros for what is new."""
+        result = {}
+        for p in self.parameters:
+            flat, positions = self.fit.values[p.name].reshape(self.fit.n_draws, -1), self.positions[p.name]
+            result[p.name] = (flat[np.ix_(draws, positions)] * (positions >= 0)).reshape(len(draws), *p.shape)
+        return result
+
+    def arguments(self, values: Values, n: int) -> list[np.ndarray]:
+        return [argument.evaluate(values, (n,)) for argument in self.model.arguments]
+
+    def population(self, draws: np.ndarray, values: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each draw, the new elements are `mean + factor @ variates`, whose variates have `dof` (inf if normal)."""
+        n, first = len(draws), 0
+        require_memory(
+            40 * n * self.n_new**2, f"Integrating out {self.n_new:,} new effects", "Hold out smaller groups."
+        )
+        mean, factor, dof = (
+            np.zeros((n, self.n_new)),
+            np.zeros((n, self.n_new, self.n_new)),
+            np.full((n, self.n_new), np.inf),
+        )
+        for p, places in self.new:
+            ours = first + np.arange(len(places))
+            first += len(places)
+            if p.scale is None:
+                mean[:, ours], sd = self._learned_spread(p, draws)
+            else:
+                assert isinstance(p.prior, Prior)
+                by_column = values[p.scale].reshape(n, -1)
+                sd = by_column[:, places % by_column.shape[1]]
+                if "nu" in p.prior.arguments:
+                    dof[:, ours] = values[p.prior.arguments["nu"]][:, None]
+            if np.isnan(sd).any() or np.isnan(dof).any():
+                raise ModelError(f"New levels of '{p.name}' need the spread of its population. Give it in params.")
+            if p.correlation is None:
+                factor[:, ours, ours] = sd
+            for level in ours.reshape(-1, p.shape[-1]) if p.correlation else ():
+                factor[:, level[:, None], level] = sd[:, : len(level), None] * values[str(p.correlation)]
+        return mean, factor, dof
+
+    def _learned_spread(self, parameter: Parameter, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Unpooled elements have no population, so new ones get the mean and the spread of the fitted ones."""
+        fitted = next(p for p in self.fit.model.parameters if p.name == parameter.name)
+        flat = self.fit.values[fitted.name].reshape(self.fit.n_draws, -1)[draws]
+        notes = self.fit.record["notes"] if self.fit.method == "mle" else {}
+        finite = np.array([notes.get(label, "reference") == "reference" for label in fitted.labels])
+        sets = np.zeros(fitted.size, np.int64) if fitted.contrasts is None else fitted.contrasts
+        frame = pd.DataFrame(flat[:, finite].T)
+        deviations = (frame - frame.groupby(sets[finite]).transform("mean")).to_numpy()
+        variance = (deviations**2).sum(axis=0) / max(finite.sum() - len(np.unique(sets[finite])), 1)
+        return flat[:, finite].mean(axis=1, keepdims=True), np.sqrt(variance)[:, None]
+
+
+class Particles:
+    """Posterior draws, each with its own values of the new effects from a t that is fitted to their posterior."""
+
+    def __init__(self, carried: Carried, draws: np.ndarray) -> None:
+        self.model, self.n = carried.model, len(draws)
+        values = carried.values(draws)
+        self.base = carried.arguments(values, self.n)
+        self.mean, self.factor, self.dof = carried.population(draws, values)
+        self.maps = [
+            sparse.hstack([argument.matrix(p.name, p.size)[:, places] for p, places in carried.new], format="csr")
+            for argument in self.model.arguments
+        ]
+        self.effects, self.has_gradient = self.mean.mean(axis=0), type(self.model).pointwise is Contract.pointwise
+
+    def _with(self, base: list[np.ndarray], effects: np.ndarray) -> list[np.ndarray]:
+        """Arguments with these new effects; with a row of effects for each particle, arguments for each."""
+        return [each + (m @ effects.T).T.reshape(each.shape) for each, m in zip(base, self.maps, strict=True)]
+
+    def _gradients(
+        self, base: list[np.ndarray], effects: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each particle in `base`, the weighted log-likelihood at the same effects, and its gradient by them."""
+
+        def at(point: np.ndarray) -> Iterator[Arguments]:
+            return zip(*self._with(base, np.tile(point, (len(base[0]), 1))), strict=True)
+
+        if not self.has_gradient:
+            steps = 1e-4 * np.sqrt((self.factor**2).sum(axis=2).mean(axis=0) + 1e-12)
+            moves = [np.zeros(len(effects)), *np.diag(steps), *np.diag(-steps)]
+            totals = np.array([[weights @ self.model.pointwise(each) for each in at(effects + move)] for move in moves])
+            ahead, behind = np.split(totals[1:], 2)
+            return totals[0], (ahead - behind).T / (2 * steps)
+        likelihood = self.model.likelihood
+        results = [likelihood.score.gradients(each, likelihood.index, weights) for each in at(effects)]
+        by_argument = (np.array([each[1][k].ravel() for each in results]) @ m for k, m in enumerate(self.maps))
+        return np.array([weights @ each[0] for each in results]), sum(by_argument, np.zeros(1))
+
+    def _quadratic(self, weights: np.ndarray) -> np.ndarray:
+        """Moves `effects` to their mode under the average draw, and returns the log-likelihood's curvature there."""
+        base, centre = [each.mean(axis=0, keepdims=True) for each in self.base], self.mean.mean(axis=0)
+        covariance = np.einsum("nij,nkj->ik", self.factor, self.factor, optimize=True) / self.n
+        root = np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-30))
+
+        def objective(variates: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self._gradients(base, centre + root @ variates, weights)
+            return value[0] - variates @ variates / 2, gradient[0] @ root - variates
+
+        size, inverse = len(centre), np.linalg.inv(root)
+        unit = np.full(size, 1.0 if self.has_gradient else 100.0)
+        mode = maximise(objective, inverse @ (self.effects - centre), Layout(np.full(size, -1)), unit, tolerance=1e-3)
+        self.effects = centre + root @ mode.position
+        sizes, axes = np.linalg.eigh(mode.arrow.head - np.eye(size))
+        return inverse.T @ (axes * np.maximum(sizes, 0.0) @ axes.T) @ inverse
+
+    def sample(self, seen: int, rng: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """Given the first `seen` units: the arguments, log(prior / proposal), and the log-likelihood of all units."""
+        (n, size), weights = self.mean.shape, (np.arange(len(self.model.units)) < seen).astype(float)
+        finite_dof = np.minimum(self.dof, 1e12)
+        if seen == 0:
+            variates, log_ratio = rng.standard_t(finite_dof), np.zeros(n)
+        else:
+            information = self._quadratic(weights)
+            pull = self._gradients(self.base, self.effects, weights)[1] + (self.effects - self.mean) @ information
+            lower = np.linalg.cholesky(np.eye(size) + self.factor.mT @ information @ self.factor)
+            noise = rng.standard_normal((n, size)) / np.sqrt(rng.chisquare(PROPOSAL_DOF, (n, 1)) / PROPOSAL_DOF)
+            inverse = np.linalg.inv(lower)
+            variates = np.vecmat(np.matvec(inverse, np.vecmat(pull, self.factor)) + noise, inverse)
+            proposal = stats.multivariate_t(np.zeros(size), df=PROPOSAL_DOF).logpdf(noise)
+            prior = stats.norm.logpdf(variates) if np.isinf(self.dof).all() else stats.t.logpdf(variates, finite_dof)
+            log_ratio = prior.sum(axis=1) - proposal - np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
+        arguments = self._with(self.base, self.mean + np.matvec(self.factor, variates))
+        return arguments, log_ratio, np.array([self.model.pointwise(each) for each in zip(*arguments, strict=True)])
+
+
+def _particles(carried: Carried, rng: np.random.Generator) -> Particles:
+    return Particles(carried, np.resize(rng.permutation(carried.fit.n_draws), N_PARTICLES))
+
+
+def log_marginal(carried: Carried, rng: np.random.Generator, least: int = 0) -> tuple[float, float]:
+    """log p(all units | the fitted data), and its Monte Carlo error. Draws are added until that is small."""
+    log_weights = np.zeros(0)
+    while True:
+        if carried.n_new:
+            _, log_ratio, pointwise = _particles(carried, rng).sample(len(carried.model.units), rng)
+            log_weights = np.append(log_weights, log_ratio + pointwise.sum(axis=1))
+        else:
+            log_weights = np.array([carried.model.pointwise(each).sum() for each in known_arguments(carried)])
+        n = len(log_weights)
+        error = float(np.sqrt(max((softmax(log_weights) ** 2).sum() - 1 / n, 0.0)))
+        if not carried.n_new or (n >= least and (error < WANTED_ERROR or n >= MOST_PARTICLES)):
+            return float(logsumexp(log_weights) - np.log(n)), error
+
+
+def known_arguments(carried: Carried) -> Iterator[Arguments]:
+    """The arguments at every draw, where nothing is new."""
+    for draws in np.array_split(np.arange(carried.fit.n_draws), -(-carried.fit.n_draws // 50)):
+        yield from zip(*carried.arguments(carried.values(draws), len(draws)), strict=True)
+
+
+def sequential(
+    carried: Carried, rng: np.random.Generator, log_density: np.ndarray
+) -> Iterator[tuple[Arguments, np.ndarray]]:
+    """Weighted draws for each unit given only the earlier ones. On the way, fills in each unit's `log_density`.
+
+    Each unit reweights the particles, and they are drawn afresh when half of their effective number is lost.
+    """
+    particles, seen, n_units = _particles(carried, rng), 0, len(log_density)
+    while seen < n_units:
+        arguments, log_ratio, pointwise = particles.sample(seen, rng)
+        running = np.cumsum(np.column_stack([log_ratio + pointwise[:, :seen].sum(axis=1), pointwise[:, seen:]]), axis=1)
+        totals = logsumexp(running, axis=0)
+        effective = 1 / np.exp(2 * (running - totals)).sum(axis=0)
+        length = int(np.argmax(np.append(effective[1:-1] < effective[0] / 2, True))) + 1
+        log_density[seen : seen + length] = np.diff(totals)[:length]
+        grid = (np.arange(N_DESCRIBED) + rng.random()) / N_DESCRIBED
+        chosen = np.searchsorted(softmax(running[:, 0]).cumsum()[:-1], grid)
+        weights = np.zeros((N_DESCRIBED, n_units))
+        weights[:, seen : seen + length] = softmax(running[chosen, :length] - running[chosen, :1], axis=0)
+        yield from zip(zip(*(each[chosen] for each in arguments), strict=True), weights, strict=True)
+        seen += length

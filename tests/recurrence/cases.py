@@ -1,0 +1,13 @@
+"""The family's entries in the contract test."""
+
+import bayesseq as bs
+from tests.support import REFERENCE
+
+
+def reference_turns():
+    return bs.Turns(REFERENCE / "rmm/turns.csv", session="meeting", actors=REFERENCE / "rmm/roster.csv")
+
+
+CASES = {
+    "RecurrentMultinomial": lambda: bs.RecurrentMultinomial(reference_turns(), "lag(1:2) * z + (lag(2) | session)"),
+}

@@ -1,0 +1,189 @@
+"""Every verb, on every model. A family lists small models in `tests/<family>/cases.py`."""
+
+import importlib
+import inspect
+import pickle
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from matplotlib.figure import Figure
+from pytensor.graph import ancestors
+
+import bayesseq as bs
+from bayesseq.core.ops import Index, Score
+from bayesseq.inference import compiled
+from bayesseq.inference.posterior import Posterior
+
+CASES = {
+    name: make
+    for path in sorted(Path(__file__).parent.glob("*/cases.py"))
+    for name, make in importlib.import_module(f"tests.{path.parent.name}.cases").CASES.items()
+}
+IN_PYTHON = pytensor.compile.Mode("py", "fast_compile")
+
+
+@pytest.fixture(scope="module", params=CASES)
+def model(request):
+    return CASES[request.param]()
+
+
+@pytest.fixture(scope="module")
+def fit(model):
+    return model.fit(random_seed=1, progressbar=False)
+
+
+@pytest.fixture(scope="module")
+def point(model):
+    return model.fit("map", random_seed=1)
+
+
+def one_draw(fit):
+    return next(fit.draws([7]))
+
+
+def test_every_public_model_has_a_case():
+    public = {each for each in vars(bs).values() if inspect.isclass(each) and issubclass(each, bs.Model)}
+    assert public - {bs.Model} <= {type(make()) for make in CASES.values()}
+
+
+def test_options_hold_every_argument_of_the_constructor(model):
+    assert set(model.options) == set(list(inspect.signature(type(model)).parameters)[1:])
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        model.data = None
+
+
+def test_printout_names_the_data_and_every_prior(model):
+    text = repr(model)
+    assert model.data.size() in text
+    assert all(p.name in text or p.labels[0] in text for p in model.parameters)
+
+
+def test_fit_uses_the_log_density_of_the_built_model(model, fit):
+    built, posterior = model.build(), Posterior(model)
+    position = posterior.unconstrain(one_draw(fit))
+    shapes = [built.initial_point()[value.name].shape for value in built.value_vars]
+    pieces = np.split(position, posterior.bounds[1:-1])
+    values = {
+        value.name: piece.reshape(shape) for value, piece, shape in zip(built.value_vars, pieces, shapes, strict=True)
+    }
+    both = built.compile_fn([built.logp(), built.dlogp()], inputs=built.value_vars, mode=IN_PYTHON)
+    for theirs, ours in zip(both(values), posterior.full(position), strict=True):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-8, atol=1e-7)
+    operations = [type(node.op) for node in both.f.maker.fgraph.apply_nodes]
+    assert Index not in operations
+    assert operations.count(Score) == 1
+
+
+def test_index_is_outside_the_compiled_gradient(model):
+    structure = compiled.split(Posterior(model).inputs())[0]
+    assert not any(
+        each.owner and isinstance(each.owner.op, Index) for each in ancestors(compiled.density_graph(structure)[1])
+    )
+
+
+def test_gradient_matches_differences(model, fit):
+    posterior = Posterior(model)
+    position, rng = posterior.unconstrain(one_draw(fit)), np.random.default_rng(0)
+    for direction in rng.standard_normal((5, posterior.size)) * posterior.unit:
+        difference = posterior.full(position + 1e-6 * direction)[0] - posterior.full(position - 1e-6 * direction)[0]
+        assert difference / 2e-6 == pytest.approx(posterior.full(position)[1] @ direction, rel=1e-5, abs=1e-4)
+
+
+def test_arviz_takes_the_idata(model, fit):
+    assert not fit.convergence.problems
+    assert fit.idata["log_likelihood"]["y"].shape == (4, 1000, len(model.units))
+    assert {each.name for each in model.build().free_RVs} <= set(fit.idata["posterior"].data_vars)
+    assert fit.criteria()["elpd_loo"] == pytest.approx(az.loo(fit.idata).elpd, abs=0.01)
+    assert {"mean", "sd", "ess_bulk", "r_hat"} <= set(fit.summary().columns)
+    assert set(fit.summary().index) <= set(fit.summary(all=True).index)
+
+
+@pytest.mark.parametrize("method", ["map", "mle", "laplace"])
+def test_other_methods_land_within_the_posterior(model, fit, method):
+    table, expected = model.fit(method, random_seed=1).summary(), fit.summary()
+    centre = table["mean" if method == "laplace" else "estimate"]
+    assert list(table.index) == list(expected.index)
+    assert ((centre - expected["mean"]).abs() <= 3 * expected["sd"]).all()
+
+
+def test_point_criteria(point):
+    table = point.criteria()
+    assert table["deviance"] == -2 * table["log_likelihood"] < table["null_deviance"]
+    assert table["aic"] == pytest.approx(table["deviance"] + 2 * table["n_parameters"])
+    assert table["aic"] < table["aicc"]
+
+
+def test_at_scores_and_predicts_given_values(model, fit):
+    given = model.at(one_draw(fit))
+    expected = float(fit.idata["log_likelihood"]["y"][0, 7].sum())
+    assert given.criteria()["log_likelihood"] == pytest.approx(expected, rel=1e-9)
+    predicted = given.predict()
+    assert set(model.data.to_frame().columns) <= set(predicted.columns)
+    np.testing.assert_allclose(predicted["probability"], np.exp(-predicted["surprise"]))
+
+
+def test_simulations_are_seeded_data_sets_that_the_model_accepts(model, fit):
+    for simulate in (fit.simulate, lambda *n, **seed: model.simulate(*n, params=one_draw(fit), **seed)):
+        first, second = simulate(2, random_seed=3)
+        assert type(first) is type(model.data)
+        assert not first.to_frame().equals(second.to_frame())
+        pd.testing.assert_frame_equal(first.to_frame(), simulate(2, random_seed=3)[0].to_frame())
+        other = model.with_data(first)
+        assert np.isfinite(
+            other.at(
+                {name: value for name, value in one_draw(fit).items() if name in scalars(model, other)}
+            ).criteria()["deviance"]
+        )
+    assert type(model.simulate(random_seed=1)) is type(model.data)
+
+
+def scalars(model, other):
+    """The parameters that have the same shape on both data sets."""
+    return {p.name for p, q in zip(model.parameters, other.parameters, strict=True) if p.shape == q.shape}
+
+
+def test_a_refit_compiles_nothing(model, fit):
+    before = compiled.density_function.cache_info().misses
+    model.refitted_to(fit.simulate(random_seed=2)).fit("laplace", draws=10, random_seed=1)
+    assert compiled.density_function.cache_info().misses == before
+
+
+def test_seed_alone_fixes_the_draws(model, fit):
+    again = model.fit(random_seed=1, cores=1, progressbar=False)
+    for name, draws in fit.values.items():
+        np.testing.assert_array_equal(again.values[name], draws)
+
+
+def test_plots(model, fit, point):
+    for figure in (model.data.plot(), fit.plot(), point.plot()):
+        assert isinstance(figure, Figure)
+        figure.canvas.draw()
+        assert any(axes.get_xlabel() for axes in figure.axes)
+
+
+@pytest.mark.parametrize("kind", ["fit", "point"])
+def test_saved_and_pickled_fits_come_back_whole(request, model, kind, fit, point, tmp_path):
+    original = request.getfixturevalue(kind)
+    original.save(tmp_path / "fit.nc")
+    for copy in (bs.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(original))):
+        assert repr(copy.model) == repr(model)
+        assert copy.idata.equals(original.idata)
+        pd.testing.assert_frame_equal(pd.DataFrame(copy.summary(all=True)), pd.DataFrame(original.summary(all=True)))
+        pd.testing.assert_frame_equal(copy.model.data.to_frame(), model.data.to_frame())
+        pd.testing.assert_frame_equal(
+            copy.simulate(random_seed=1).to_frame(), original.simulate(random_seed=1).to_frame()
+        )
+
+
+def test_pymc_scores_the_observed_variable(model, fit):
+    few = fit.idata.isel(chain=[0], draw=[0, 1]).copy()
+    del few["log_likelihood"]
+    theirs = pm.compute_log_likelihood(few, model=model.build(), progressbar=False, compile_kwargs={"mode": IN_PYTHON})
+    likelihood, arguments = model.likelihood, model.arguments_at(next(fit.draws()))
+    ours = likelihood.score.forward(*arguments, likelihood.index)[0]
+    np.testing.assert_allclose(theirs["log_likelihood"]["y"][0, 0], ours, rtol=1e-8, atol=1e-10)
