@@ -63,7 +63,8 @@ class Prior:
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Prior":
-        return cls(**{name: cls.from_dict(v) if isinstance(v, Mapping) else v for name, v in description.items()})
+        fields: Any = {name: cls.from_dict(v) if isinstance(v, Mapping) else v for name, v in description.items()}
+        return cls(**fields)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict())

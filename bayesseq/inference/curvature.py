@@ -142,7 +142,7 @@ def curvature(objective: Objective, position: np.ndarray, layout: Layout, unit: 
         "Use fewer terms, or fewer effects for each session.",
     )
 
-    def difference(coordinates: np.ndarray) -> np.ndarray:
+    def difference(coordinates: np.ndarray | np.integer) -> np.ndarray:
         step = np.zeros(len(position))
         step[coordinates] = STEP * unit[coordinates]
         return (objective(position - step)[1] - objective(position + step)[1]) / (2 * STEP)
