@@ -1,0 +1,89 @@
+"""Races against the rivals in `peers/`: the least bulk ESS of the population parameters, over CPU seconds."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+PEERS = Path(__file__).parent / "peers"
+
+
+@dataclass(frozen=True)
+class Race:
+    read: Callable  # () -> the data frames, which is not timed
+    model: Callable  # the frames -> a model
+    rivals: list  # of (workload, engine)
+    target: float
+    labels: Callable = None  # the rival's `mean` or `sd` report -> {our label: number}
+    plain: list = field(default_factory=list)  # textbook programs, reported apart
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def ours(race, seed):
+    """From the frames to the finished fit, after a first fit has loaded the compiled code."""
+    frames = race.read()
+    with warnings.catch_warnings(action="ignore"):
+        _ = race.model(frames).fit(draws=20, chains=1, cores=1, progressbar=False, random_seed=0).idata
+        start = time.process_time()
+        fit = race.model(frames).fit(cores=1, progressbar=False, random_seed=seed)
+        _ = fit.idata
+        seconds = time.process_time() - start
+    table = fit.summary()
+    return {
+        "rate": table["ess_bulk"].min() / seconds,
+        "seconds": seconds,
+        "r_hat": table["r_hat"].max(),
+        "gigabytes": peak_gigabytes(),
+        "mean": table["mean"].to_dict(),
+        "mcse": table["mcse_mean"].to_dict(),
+    }
+
+
+def json_from(*command):
+    """The last line that a Python command prints, or None if it fails."""
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        print(f"  {' '.join(map(str, command[1:]))} did not run: {done.stderr.strip().splitlines()[-1]}")
+        return None
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def disagreement(race, own, report):
+    """The greatest gap between the means, in Monte Carlo errors."""
+    mean, sd = race.labels(report["mean"]), race.labels(report["sd"])
+    errors = {label: np.hypot(own["mcse"][label], sd[label] / np.sqrt(report["min_ess_bulk"])) for label in mean}
+    return max(abs(own["mean"][label] - mean[label]) / errors[label] for label in mean)
+
+
+def run_race(name, race, seeds):
+    runs = [json_from("-m", "tests.benchmarks", name, "--ours", seed) for seed in seeds]
+    rate, r_hat = np.median([run["rate"] for run in runs]), max(run["r_hat"] for run in runs)
+    seconds, memory = np.median([run["seconds"] for run in runs]), max(run["gigabytes"] for run in runs)
+    print(
+        f"{name}: bayesseq {rate:,.0f} effective draws a second ({seconds:.1f} s, R-hat {r_hat:.3f}, {memory:.2f} GB)"
+    )
+    best, counts = 0.0, r_hat < 1.01
+    for workload, engine in race.rivals + race.plain:
+        if not (first := json_from(PEERS / "race.py", workload, engine, "--seed", seeds[0])):
+            continue
+        reports = [first, *(json_from(PEERS / "race.py", workload, engine, "--seed", seed) for seed in seeds[1:])]
+        theirs = np.median([report["min_ess_bulk"] / report["sampling_cpu_s"] for report in reports])
+        line = f"  {workload} in {engine}: {theirs:,.1f} a second, ratio {rate / theirs:.1f}"
+        if race.labels:
+            gap = max(disagreement(race, *pair) for pair in zip(runs, reports, strict=True))
+            line, counts = f"{line}; means within {gap:.1f} Monte Carlo errors", counts and gap < 4.5
+        print(line, flush=True)
+        best = max(best, theirs)
+    if best:
+        verdict = "met" if rate / best >= race.target else "MISSED"
+        print(f"  {rate / best:.1f} times the best; target {race.target}: {verdict if counts else 'DOES NOT COUNT'}")
