@@ -7,9 +7,16 @@ from bayesseq.core.priors import Prior
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
 from bayesseq.recurrence import RecurrentMultinomial
+from bayesseq.workflow.accuracy import calibration_curve, precision_at_k, surprise_by_session
+from bayesseq.workflow.calibration import calibrate
+from bayesseq.workflow.comparison import compare
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.model import Model
+from bayesseq.workflow.plots import plot_calibration_curve, plot_compare, plot_surprise
+from bayesseq.workflow.resampling import bootstrap, permutation_test
 from bayesseq.workflow.saving import load
+from bayesseq.workflow.two_stage import fit_sessions, pool, shrinkage
+from bayesseq.workflow.validation import cross_validate
 
 __version__ = version("bayesseq")
 __all__ = [
@@ -22,7 +29,21 @@ __all__ = [
     "RecurrentMultinomial",
     "SamplingWarning",
     "Turns",
+    "bootstrap",
+    "calibrate",
+    "calibration_curve",
+    "compare",
+    "cross_validate",
     "distributions",
+    "fit_sessions",
     "load",
+    "permutation_test",
+    "plot_calibration_curve",
+    "plot_compare",
+    "plot_surprise",
+    "pool",
+    "precision_at_k",
     "recurrence",
+    "shrinkage",
+    "surprise_by_session",
 ]

@@ -3,7 +3,9 @@
 import difflib
 import numbers
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,23 @@ class ModelWarning(UserWarning):
     """The data or an assumption is doubtful."""
 
 
+_MUTED = ContextVar("muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keep back our own warnings, in this thread alone, while simulated or resampled data are handled."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
+
+
 def warn(message: str, category: type[Warning] = ModelWarning) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
-    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
+    if not _MUTED.get():
+        warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:
@@ -52,6 +68,12 @@ def require_count(argument: str, value: Any, least: int = 1, error: type[Excepti
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise error(f"{argument}={value!r} cannot be used. Give a whole number, {least} or more.")
     return int(value)
+
+
+def require_share(argument: str, value: Any) -> float:
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise ModelError(f"{argument}={value!r} cannot be used. Give a number between 0 and 1, such as 0.95.")
+    return float(value)
 
 
 def require_memory(n_bytes: float, cause: str, remedy: str) -> None:

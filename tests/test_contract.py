@@ -187,3 +187,33 @@ def test_pymc_scores_the_observed_variable(model, fit):
     likelihood, arguments = model.likelihood, model.arguments_at(next(fit.draws()))
     ours = likelihood.score.forward(*arguments, likelihood.index)[0]
     np.testing.assert_allclose(theirs["log_likelihood"]["y"][0, 0], ours, rtol=1e-8, atol=1e-10)
+
+
+def test_predictive_checks(model, fit):
+    for check in (fit.check(n=20, random_seed=1), model.check(n=5, random_seed=1)):
+        assert check.table["p"].dropna().between(0, 1).all()
+        assert check.table["p"].notna().any()
+        check.plot().canvas.draw()
+    own = fit.check(lambda data: len(data.to_frame()), n=3, random_seed=1)
+    assert own.table["observed"].item() == len(model.data.to_frame())
+    assert own.by_session["observed"].sum() == len(model.data.to_frame())
+
+
+def test_a_fit_compares_equal_to_itself(fit, point):
+    for each, criterion in ((fit, "loo"), (fit, "dic"), (point, "bic")):
+        assert (bs.compare({"a": each, "b": each}, criterion)["difference"] == 0).all()
+
+
+def test_cross_validation_scores_about_as_loo_does(model, fit):
+    by = "session" if model.data.n_sessions > 1 else "time"
+    result = bs.cross_validate(model, by, folds=2, method="laplace", draws=100, random_seed=1)
+    held_out = result.elpd / result.table["n"].sum()
+    assert held_out == pytest.approx(fit.criteria()["elpd_loo"] / len(model.units), rel=0.2)
+
+
+def test_repeated_fits(model, fit, point):
+    recovered = bs.calibrate(model, 3, params=one_draw(fit), method="laplace", draws=50, random_seed=1)
+    assert list(recovered.table.index) == list(fit.summary().index)
+    assert bs.permutation_test(point, 2, random_seed=1).table.loc["log_likelihood", "p"] in (1 / 3, 2 / 3, 1)
+    if model.data.n_sessions > 1:
+        assert (bs.bootstrap(point, 3, random_seed=1).table["se"] > 0).any()

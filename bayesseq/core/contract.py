@@ -111,6 +111,11 @@ class Contract(ABC):
         return {}
 
     @property
+    def log_relabellings(self) -> float:
+        """The log of the number of equal modes that `align` folds into one."""
+        return 0.0
+
+    @property
     def n_observations(self) -> int:
         """The sample size in BIC and AICC."""
         return len(self.units)

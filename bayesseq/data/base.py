@@ -237,6 +237,14 @@ class SessionData(ABC):
         tables, frozen_state = self._frozen()
         return self.restore(tables | {"main": main}, self.options, frozen_state | state)
 
+    def shuffled(self, rng: np.random.Generator, stay: Sequence[str] = ()) -> Self:
+        """Rows in random order within sessions. The order or time column, and those in `stay`, keep their place."""
+        return self.reordered(np.lexsort((rng.random(len(self.main)), self.session_of)), stay)
+
+    def reordered(self, rows: np.ndarray, stay: Sequence[str] = ()) -> Self:
+        fixed = filter(None, [*stay, self.options.get("order"), self.options.get("time")])
+        return self.with_rows(self.main.take(rows).assign({name: self.main[name].array for name in fixed}))
+
     def select(self, sessions: Sequence[Any], *, rename: Sequence[str] | None = None) -> Self:
         """Whole sessions, by name. With `rename`, they get new names and may repeat."""
         names = [as_label(name) for name in sessions]

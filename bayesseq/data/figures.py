@@ -1,11 +1,11 @@
-"""The look that all figures share. Importing this loads Matplotlib, so plotting methods import it late."""
+"""The look that all figures share."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -19,8 +19,10 @@ def plain(text: Any) -> str:
 
 def new_figure(
     panels: int = 1, *, columns: int = 3, size: tuple[float, float] = (6.5, 4.0), **sharing: Any
-) -> tuple[Figure, list[Axes]]:
+) -> tuple["Figure", list["Axes"]]:
     """A figure with that many panels, each of the given size in inches."""
+    import matplotlib.pyplot as plt  # late, as it is slow to import
+
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
     with plt.rc_context({"figure.max_open_warning": 0}):

@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 
 from bayesseq.core.contract import Contract
 from bayesseq.core.design import Coefficient
-from bayesseq.core.parameters import Values
+from bayesseq.core.parameters import Parameter, Values
 from bayesseq.errors import ModelError, listing
 from bayesseq.inference.blocks import session_blocks
 from bayesseq.inference.curvature import Arrow, Layout, curvature
@@ -34,11 +34,14 @@ class Separation:
 class LinearLikelihood:
     """The log-likelihood in the unbounded population parameters, with others at their starts and no effects."""
 
-    def __init__(self, model: Contract) -> None:
+    def __init__(self, model: Contract, free: Sequence[Parameter] | None = None, values: Values | None = None) -> None:
+        """`free` and `values` choose other parameters, and other values to hold the rest at."""
         self.model = model
         every = model.default_parameters
-        self.parameters = [p for p in every if p.role == "population" and p.support == "real"]
-        self.fixed = {p.name: np.broadcast_to(0.0 if p.start is None else p.start, p.shape) for p in every}
+        self.parameters = free or [p for p in every if p.role == "population" and p.support == "real"]
+        self.fixed = {p.name: np.broadcast_to(0.0 if p.start is None else p.start, p.shape) for p in every} | (
+            values or {}
+        )
         self.bounds = np.cumsum([0, *(p.size for p in self.parameters)])
         self.start = self.flat(self.fixed)
         self.unit = self.flat({p.name: np.broadcast_to(p.unit, p.shape) for p in self.parameters})

@@ -13,6 +13,7 @@ from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
 from bayesseq.workflow import prediction, reporting
+from bayesseq.workflow.checks import Check, check
 from bayesseq.workflow.criteria import Scores, score
 from bayesseq.workflow.summary import summarise
 
@@ -174,14 +175,25 @@ class Fit:
 
     def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
         """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""
-        replicates = list(
-            self.replicates(1 if n is None else require_count("n", n), np.random.default_rng(random_seed))
-        )
+        rng, count = np.random.default_rng(random_seed), 1 if n is None else require_count("n", n)
+        draws = self.draws(rng.choice(self.n_draws, count, replace=count > self.n_draws))
+        replicates = [self.model.draw(self.model.arguments_at(values), rng) for values in draws]
         return replicates[0] if n is None else replicates
 
-    def replicates(self, n: int, rng: np.random.Generator) -> Iterator[Any]:
-        for values in self.draws(rng.choice(self.n_draws, n, replace=n > self.n_draws)):
-            yield self.model.draw(self.model.arguments_at(values), rng)
+    def check(self, statistics: Any = None, *, n: int = 200, free: bool = False, random_seed: Any = None) -> Check:
+        """A posterior predictive check on `n` replicates.
+
+        Parameters
+        ----------
+        statistics
+            By default the model's own. Else names of those, or functions from a data set to a number or a Series:
+            one, a list, or a dict by name.
+        free
+            Where a model's replicates are reined in by default because free runs die or explode, let them run.
+        """
+        rng = np.random.default_rng(random_seed)
+        chosen = rng.choice(self.n_draws, require_count("n", n), replace=n > self.n_draws)
+        return check(self.model, list(self.draws(chosen)), statistics, "posterior_predictive", free, rng)
 
     def plot(self, **options: Any) -> "Figure":
         """The family's main figure."""
@@ -203,6 +215,11 @@ class Fit:
         lines.append(f"data: {model.data.size()}")
         if self.convergence:
             lines.append(f"diagnostics: {self.convergence}")
+        if ladder := self.record.get("ladder"):
+            rates = f"{min(ladder['swap_rates']):.2f} to {max(ladder['swap_rates']):.2f}"
+            lines.append(
+                f"ladder: {len(ladder['powers'])} rungs, swap rates {rates}, {sum(ladder['round_trips'])} round trips"
+            )
         if self.is_streamed:
             lines.append("idata lacks the pointwise log-likelihood (over 500 MB): fit.attach_log_likelihood() adds it")
         return lines + [f"warning: {message}" for message in self.warnings]

@@ -1,6 +1,5 @@
 """`Model.fit`: runs a method, checks the result, and wraps it as a `Fit`."""
 
-import numbers
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -17,21 +16,28 @@ from bayesseq.errors import (
     require_choice,
     require_count,
     require_memory,
+    require_share,
     warn,
 )
 from bayesseq.inference.convergence import check_convergence
 from bayesseq.inference.nuts import run_nuts
 from bayesseq.inference.point import standard_errors
 from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.tempering import run_tempering
 from bayesseq.inference.transport import Transport
+from bayesseq.workflow import prior_draws
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.reporting import reported
 
 if TYPE_CHECKING:
     from bayesseq.workflow.model import Model
 
-METHODS = ("nuts", "mle", "map", "laplace")
+METHODS = ("nuts", "mle", "map", "laplace", "tempering")
 WHITENED_TUNE, PLAIN_TUNE = 100, 600
+LEAST_ROUND_TRIPS = 20
+Sampled = tuple[
+    np.ndarray, dict[str, np.ndarray], dict[str, Any]
+]  # positions, their statistics, and more for the record
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,8 @@ class Settings:
         for name in ("draws", "tune", "chains", "cores"):
             if getattr(self, name) is not None or name in ("draws", "chains"):
                 object.__setattr__(self, name, require_count(name, getattr(self, name)))
-        accept = self.target_accept
-        if accept is not None and not (isinstance(accept, numbers.Real) and 0 < accept < 1):
-            raise ModelError(f"target_accept={accept!r} cannot be used. Give a number between 0 and 1, such as 0.95.")
+        if self.target_accept is not None:
+            require_share("target_accept", self.target_accept)
 
 
 @cache
@@ -124,7 +129,8 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
             "The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts')."
         )
     record |= {
-        "log_likelihood": point.log_likelihood,
+        "converged": point.converged,
+        "log_likelihood": float(point.log_likelihood),
         "n_parameters": int((~posterior.having("group", "latent") & ~fixed).sum()),
     }
     shown = unpenalised if len(posterior.model.parameters) < len(model.parameters) else model
@@ -149,34 +155,50 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     whitened = all(transport.root is not None for transport in transports)
     pooled = posterior.having("group", "latent").any()
     tune, accept = (
-        settings.tune or (WHITENED_TUNE if whitened else PLAIN_TUNE),
+        settings.tune or (WHITENED_TUNE if whitened and method == "nuts" else PLAIN_TUNE),
         settings.target_accept or 0.8 + 0.05 * pooled,
     )
     attempts = [(tune, accept), (max(4 * tune, 500), max(accept, 0.97))]
     for attempt, (tune, accept) in enumerate(attempts):
-        values, statistics = _sample(posterior, transports, replace(settings, tune=tune, target_accept=accept), rng)
+        sample = _sample if method == "nuts" else _temper
+        positions, statistics, report = sample(
+            posterior, transports, replace(settings, tune=tune, target_accept=accept), rng
+        )
+        statistics["lp"], _, values = posterior.evaluate(positions)
+        record |= report
         values = model.align(values)
         quantities = [*model.parameters, *model.derived]
-        convergence = check_convergence(quantities, reported(model, values), int(statistics["diverging"].sum()))
+        convergence = check_convergence(
+            quantities, reported(model, values), int(np.sum(statistics.get("diverging", 0)))
+        )
         record |= {"convergence": vars(convergence), "tune": tune, "target_accept": accept, "retried": bool(attempt)}
         if not convergence.problems:
             break
     else:
         advice = "target_accept=0.99, tighter priors or fewer pooled terms" if convergence.divergences else "more draws"
         record["warnings"].append(f"Even after a longer warm-up, {'; '.join(convergence.problems)}. Try {advice}.")
+    if method == "tempering" and (trips := sum(record["ladder"]["round_trips"])) < LEAST_ROUND_TRIPS:
+        record["warnings"].append(
+            f"The ladder made only {trips} round trips, too few to weigh separate modes. Try more draws."
+        )
     return Fit.from_values(model, values, record, statistics=statistics)
 
 
-def _sample(
-    posterior: Posterior, transports: list[Transport], settings: Settings, rng: np.random.Generator
-) -> tuple[Values, dict[str, np.ndarray]]:
+def _sample(posterior: Posterior, transports: list[Transport], settings: Settings, rng: np.random.Generator) -> Sampled:
     positions, statistics = [], []
     for number, transport in enumerate(transports):
         share = replace(settings, chains=len(range(number, settings.chains, len(transports))))
         white, each = run_nuts(transport.density(posterior.full), rng, **vars(share))
         positions.append(transport.positions(white))
         statistics.append(each)
-    log_density, _, values = posterior.evaluate(np.concatenate(positions))
-    return values, {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]} | {
-        "lp": log_density
-    }
+    joined = {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]}
+    return np.concatenate(positions), joined, {}
+
+
+def _temper(posterior: Posterior, transports: list[Transport], settings: Settings, rng: np.random.Generator) -> Sampled:
+    def draw_prior(n: int) -> np.ndarray:
+        return np.array([posterior.unconstrain(values) for values in prior_draws.draw(posterior.model, n, {}, rng)])
+
+    options = {name: value for name, value in vars(settings).items() if name != "target_accept"}
+    white, statistics, ladder = run_tempering(posterior, transports[0], draw_prior, rng, **options)
+    return transports[0].positions(white), statistics, {"ladder": ladder}

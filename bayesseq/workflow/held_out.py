@@ -186,10 +186,16 @@ def log_marginal(carried: Carried, rng: np.random.Generator, least: int = 0) -> 
             log_weights = np.append(log_weights, log_ratio + pointwise.sum(axis=1))
         else:
             log_weights = np.array([carried.model.pointwise(each).sum() for each in known_arguments(carried)])
-        n = len(log_weights)
-        error = float(np.sqrt(max((softmax(log_weights) ** 2).sum() - 1 / n, 0.0)))
+        (estimate, error), n = log_mean(log_weights), len(log_weights)
         if not carried.n_new or (n >= least and (error < WANTED_ERROR or n >= MOST_PARTICLES)):
-            return float(logsumexp(log_weights) - np.log(n)), error
+            return float(estimate), float(error)
+
+
+def log_mean(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of the mean weight along the first axis, and its Monte Carlo error."""
+    n = len(log_weights)
+    error = np.sqrt(np.maximum((softmax(log_weights, axis=0) ** 2).sum(axis=0) - 1 / n, 0.0))
+    return logsumexp(log_weights, axis=0) - np.log(n), error
 
 
 def known_arguments(carried: Carried) -> Iterator[Arguments]:

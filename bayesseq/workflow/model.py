@@ -17,6 +17,7 @@ from bayesseq.inference.point import Point, find_point
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import Transport
 from bayesseq.workflow import fitting, prior_draws
+from bayesseq.workflow.checks import Check, check
 from bayesseq.workflow.fit import Fit
 
 if TYPE_CHECKING:
@@ -28,11 +29,7 @@ class Model(Contract):
 
     def __init__(self, data: Any, **options: Any) -> None:
         options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
-        self.__dict__.update(self.restore(data, options, {}).__dict__)
-        if left_out := self.identify():
-            learned = self.learned | {"left_out": left_out}
-            self.__dict__.clear()
-            self.__dict__.update(data=data, options=options, learned=learned)
+        self.__dict__.update(self.restore(data, options, {}).identified().__dict__)
         _ = self.parameters, self.likelihood  # so that bad priors and data are refused now
 
     # A family may redefine these, beside those of the contract.
@@ -65,6 +62,14 @@ class Model(Contract):
         """The change of variables behind `nuts`, `laplace`, `tempering` and marginal likelihoods."""
         return find_transport(posterior, start)
 
+    def changed_mode(self, values: Values, reference: Values) -> bool:
+        """Whether aligned values from a bootstrap refit lie in another mode than the original's."""
+        return False
+
+    def permuted(self, rng: np.random.Generator) -> Any:
+        """The data for a permutation test."""
+        return self.data.shuffled(rng)
+
     def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
         """The main figure of a fit."""
         from bayesseq.workflow.plots import plot_estimates
@@ -72,6 +77,10 @@ class Model(Contract):
         return plot_estimates(fit, **options)
 
     # The rest is shared.
+
+    def identified(self) -> Self:
+        left_out = self.identify()
+        return self.restore(self.data, self.options, self.learned | {"left_out": left_out}) if left_out else self
 
     @cached_property
     def _linear(self) -> LinearLikelihood:
@@ -132,6 +141,13 @@ class Model(Contract):
         drawn = self.draw_parameters(1 if n is None else require_count("n", n), params, rng)
         replicates = [self.draw(self.arguments_at(values), rng) for values in drawn]
         return replicates[0] if n is None else replicates
+
+    def check(self, statistics: Any = None, *, n: int = 200, free: bool = False, random_seed: Any = None) -> Check:
+        """A prior predictive check. The arguments are those of `Fit.check`."""
+        rng = np.random.default_rng(random_seed)
+        return check(
+            self, self.draw_parameters(require_count("n", n), None, rng), statistics, "prior_predictive", free, rng
+        )
 
     def draw_parameters(self, n: int, params: Mapping[str, Any] | None, rng: np.random.Generator) -> list[Values]:
         return prior_draws.draw(self, n, {} if params is None else self._given(params), rng)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.contract import Arguments, Contract
+from bayesseq.data.table import Table
 from bayesseq.workflow import held_out
 from bayesseq.workflow.held_out import Carried
 
@@ -14,12 +15,25 @@ if TYPE_CHECKING:
     from bayesseq.workflow.fit import Fit
 
 
+def outermost_group(model: Contract, known: Contract | None = None) -> str | None:
+    """The pooled group with the fewest levels. One whose levels `known` has all seen does not count."""
+    sizes = {
+        name: len(set(levels))
+        for name, levels in model.groups.items()
+        if not known or set(levels) - set(known.groups[name])
+    }
+    return min(sizes, key=sizes.__getitem__, default=None)
+
+
+def sessions_of(predictions: pd.DataFrame, data: Any) -> np.ndarray:
+    column = data.options["session"]
+    return np.full(len(predictions), data.session_names[0]) if column is None else Table(predictions, "").labels(column)
+
+
 def clusters(model: Contract, known: Contract | None = None) -> list[list[str]]:
-    """The sessions, by the outermost group that effects are pooled by. Groups that `known` has in full do not count."""
-    groups = model.groups
-    if known is not None:
-        groups = {name: levels for name, levels in groups.items() if set(levels) - set(known.groups[name])}
-    outermost = min(groups.values(), key=lambda levels: len(set(levels)), default=model.data.session_names)
+    """The sessions that have something to score, by level of the outermost group."""
+    group = outermost_group(model, known)
+    outermost = model.data.session_names if group is None else model.groups[group]
     members: dict[str, list[str]] = {}
     for session in np.unique(model.units.session):
         members.setdefault(outermost[session], []).append(model.data.session_names[session])

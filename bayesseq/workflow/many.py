@@ -1,0 +1,73 @@
+"""Many fits, through joblib. One that fails is counted, and never drawn again."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, suggestion, warn
+from bayesseq.workflow.fitting import METHODS, Settings, thread_pools
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+
+
+def fit_settings(method: str, options: dict[str, Any], n_jobs: int | None) -> Settings:
+    """Checked settings for repeated fits. Their chains use every core, unless the fits themselves run in parallel."""
+    import joblib
+
+    require_choice("method", method, METHODS)
+    known = [each.name for each in fields(Settings)]
+    if unknown := sorted(set(options) - set(known)):
+        raise ModelError(f"'{unknown[0]}' is not an option of fit(). {suggestion(unknown[0], known)}")
+    cores: dict[str, Any] = {"cores": None if joblib.effective_n_jobs(n_jobs) == 1 else 1}
+    return Settings(**cores | options)
+
+
+def attempt(function: Callable[..., Any], task: Sequence[Any], rng: np.random.Generator) -> Any:
+    try:
+        with muted(), np.errstate(all="ignore"), thread_pools().limit(limits=1, user_api="blas"):
+            return function(*task, rng)
+    except (ValueError, ArithmeticError, RuntimeError, MemoryError) as error:
+        return Failure(f"{type(error).__name__}: {error}")
+
+
+def run_many(
+    function: Callable[..., Any],
+    tasks: Sequence[Sequence[Any]],
+    rng: np.random.Generator,
+    *,
+    what: str,
+    n_jobs: int | None,
+    progressbar: bool,
+) -> list[Any]:
+    """`function(*task, rng)` for each task, or a `Failure`. Each has its own stream, so `n_jobs` changes nothing."""
+    import joblib
+    from rich.console import Console
+    from rich.progress import track
+
+    calls = [(function, task, stream) for task, stream in zip(tasks, rng.spawn(len(tasks)), strict=True)]
+    # Workers find the compiled code on disk if one of many tasks has run here first.
+    first = [attempt(*call) for call in calls[: len(calls) > 8]]
+    rest = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(attempt)(*c) for c in calls[len(first) :])
+    console = Console(stderr=True)
+    shown = progressbar and (console.is_terminal or console.is_jupyter)
+    return list(track(chain(first, rest), what, len(calls), console=console, transient=True, disable=not shown))
+
+
+def failure_notes(results: Sequence[Any], what: str, *, tolerated: float = 0.0) -> list[str]:
+    """A line on the failures, if any. It is also a warning above the tolerated share, and an error if all failed."""
+    messages = Counter(each.message for each in results if isinstance(each, Failure))
+    if not messages:
+        return []
+    note = f"{messages.total()} of {len(results)} {what} failed, most often with {messages.most_common(1)[0][0]}"
+    if messages.total() == len(results):
+        raise ModelError(f"All {note.split(' of ', 1)[1]}")
+    if messages.total() > tolerated * len(results):
+        warn(note, SamplingWarning)
+    return [note]
