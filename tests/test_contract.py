@@ -71,7 +71,8 @@ def test_fit_uses_the_log_density_of_the_built_model(model, fit):
     values = {
         value.name: piece.reshape(shape) for value, piece, shape in zip(built.value_vars, pieces, shapes, strict=True)
     }
-    both = built.compile_fn([built.logp(), built.dlogp()], inputs=built.value_vars, mode=IN_PYTHON)
+    logp = pm.pytensorf.rewrite_pregrad(built.logp())  # as dlogp and samplers do; it turns a simplex into a softmax
+    both = built.compile_fn([logp, built.dlogp()], inputs=built.value_vars, mode=IN_PYTHON)
     for theirs, ours in zip(both(values), posterior.full(position), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-8, atol=1e-7)
     operations = [type(node.op) for node in both.f.maker.fgraph.apply_nodes]

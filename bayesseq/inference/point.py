@@ -1,7 +1,7 @@
 """`mle` and `map`. Both integrate pooled effects and latent paths out by Laplace's method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Point:
     root: Root | None  # of the covariance; None if the curvature is indefinite
     on_boundary: np.ndarray  # for each coordinate
     converged: bool
+    notes: dict[str, str] = field(default_factory=dict)  # by label, for elements without a coordinate of their own
 
 
 def find_point(posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> Point:

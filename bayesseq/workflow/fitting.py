@@ -122,6 +122,7 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
         for mask, note in ((pinned, "no information"), (fixed, "reference"), (point.on_boundary, "on the boundary")):
             for position in np.flatnonzero(mask[coordinates]) if len(coordinates) == p.size else ():
                 record["notes"].setdefault(p.labels[position], note)
+    record["notes"] |= point.notes
     if not point.converged:
         record["warnings"].append("The search for the mode did not converge. Try fit('nuts'), or fewer terms.")
     if point.root is None:

@@ -38,17 +38,17 @@ class Bootstrap(Resampled):
     n_changed_mode: int
 
 
-def _point(fit: Fit, verb: str, rng: np.random.Generator) -> Fit:
+def as_point_fit(fit: Fit, verb: str, rng: np.random.Generator) -> Fit:
     """The refits are point fits, so the original must be one too."""
     if not isinstance(fit, Fit) or fit.method == "at":
         raise ModelError(f"{verb}() takes a fit, as from model.fit().")
     if fit.is_point:
         return fit
     with muted():
-        return _refit(fit.model, "map", next(fit.draws()), rng)
+        return refit(fit.model, "map", next(fit.draws()), rng)
 
 
-def _refit(model: Model, method: str, warm: Values, rng: np.random.Generator) -> Fit:
+def refit(model: Model, method: str, warm: Values, rng: np.random.Generator) -> Fit:
     fit = fitting.fit(model, method, fitting.Settings(), rng, warm)
     require_usable(fit)
     return Fit(fit.model, model.align(fit.values, warm), fit.record, fit.errors, fit.statistics)
@@ -68,7 +68,7 @@ def bootstrap(
     An `mle` fit is refitted by `mle`, and any other by `map`. The table has percentile intervals.
     """
     rng, level = np.random.default_rng(random_seed), require_share("ci_prob", ci_prob)
-    fit = _point(fit, "bootstrap", rng)
+    fit = as_point_fit(fit, "bootstrap", rng)
     parts = prediction.clusters(fit.model)
     if len(parts) < 2:
         raise ModelError("The bootstrap resamples whole sessions, and there is only one. Use the fit's own intervals.")
@@ -104,7 +104,7 @@ def _resampled(
     coords = {p.name: list(map(list, p.coords.values())) for p in other.parameters}
     shared = [p.name for p in model.parameters if list(map(list, p.coords.values())) == coords[p.name]]
     reference = {name: warm[name] for name in shared}
-    fit = _refit(other, method, reference, rng)
+    fit = refit(other, method, reference, rng)
     values = next(fit.draws())
     changed = other.changed_mode(values, reference)
     return summary.intervals(fit)["estimate"], {name: values[name] for name in shared}, changed
@@ -119,7 +119,7 @@ def permutation_test(
     stands out from what the same frequencies give without any order.
     """
     rng = np.random.default_rng(random_seed)
-    fit = _point(fit, "permutation_test", rng)
+    fit = as_point_fit(fit, "permutation_test", rng)
     tasks = [(fit.model, fit.method, next(fit.draws()))] * require_count("n", n, 2)
     results = run_many(_permuted, tasks, rng, what="Permutations", n_jobs=n_jobs, progressbar=progressbar)
     notes, observed = failure_notes(results, "refits", tolerated=0.05), _estimates(fit)
@@ -139,4 +139,4 @@ def _estimates(fit: Fit) -> pd.Series:
 
 
 def _permuted(model: Model, method: str, warm: Values, rng: np.random.Generator) -> pd.Series:
-    return _estimates(_refit(model.with_data(model.permuted(rng)), method, warm, rng))
+    return _estimates(refit(model.with_data(model.permuted(rng)), method, warm, rng))
