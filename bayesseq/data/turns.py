@@ -1,11 +1,13 @@
 """Who spoke when."""
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from bayesseq.data import reshaping
 from bayesseq.data.base import Column, SessionData, agree, main_column, reconcile, side_column, warn_of_near_duplicates
 from bayesseq.data.files import read_table
 from bayesseq.data.table import Table, encode, fold, sorted_labels
@@ -144,6 +146,11 @@ class Turns(SessionData):
         """Each turn's speaker as a position in `speakers`, or -1 if missing."""
         return np.append(self.seat_speaker, -1)[self.seat_of]
 
+    @property
+    def repeated(self) -> np.ndarray:
+        """Whether each turn's speaker also took the turn before."""
+        return (self.seat_of == np.roll(self.seat_of, 1)) & (self.seat_of >= 0) & (self.position > 0)
+
     @cached_property
     def speaker_values(self) -> Any:
         """`speakers`, as the speaker column spells them: an array of its own type if that can hold them all."""
@@ -225,6 +232,33 @@ class Turns(SessionData):
             return self.tables, self.state
         return self.tables | {"seats": self._seat_table}, self.state | {"inferred_roster": self.roster_is_inferred}
 
+    def with_options(self, **options: Any) -> "Turns":
+        """The same rows, in their sorted order, under another `order` or `missing`."""
+        return self.restore(self.tables, self.options | options, self.state)
+
+    def reclock(self, by: str, *, every: float) -> "Turns":
+        """The same talk on another clock.
+
+        `by` names a column of lengths, such as "words": each turn becomes a row for every so many of them, and a short
+        turn still counts once. With "turns", each block of so many becomes one row, of whoever took most of them.
+        """
+        return reshaping.reclock(self, by, every)
+
+    def merge_repeats(self, how: Mapping[str, str] | None = None) -> "Turns":
+        """A speaker's consecutive turns as one.
+
+        Lengths such as `words` are summed, `text` is joined, `end` is the last, and other columns are the first.
+        `how` gives columns a rule of their own: "first", "last", "sum", "mean", "min", "max" or "join".
+        """
+        return reshaping.merge_repeats(self, how or {})
+
+    def group_rare(self, fewer_than: int = 10, *, label: str = "Other", keep: Iterable[Any] | None = None) -> "Turns":
+        """Speakers with fewer turns than this over all sessions, or those not in `keep`, as one speaker.
+
+        Where they differ in an attribute, the group has the label if it is text, and a gap if it is a number.
+        """
+        return reshaping.group_rare(self, fewer_than, label, keep)
+
     def _disagreements(self) -> list[str]:
         members = {"actors": (self._seat_rows.get("actors"), self.seat_of)}
         members["sessions"] = (getattr(self, "_session_rows", None), self.session_of)
@@ -257,7 +291,7 @@ class Turns(SessionData):
         for role in ("actors", "sessions"):
             if role in self.tables:
                 lines.append(f"{role} table: {listing(self.tables[role].frame.columns, 12)}")
-        return lines + self._disagreements()
+        return lines + [f"prepared: {step}" for step in self.state.get("prepared", [])] + self._disagreements()
 
     def plot(self, session: Any = None) -> "Figure":
         """Who spoke at each turn of one session, by default the first."""
