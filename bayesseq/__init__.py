@@ -6,7 +6,7 @@ from bayesseq import distributions, recurrence
 from bayesseq.core.priors import Prior
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
-from bayesseq.recurrence import RecurrentMultinomial
+from bayesseq.recurrence import MarkovChain, MixtureTransition, RecurrentMultinomial
 from bayesseq.workflow.accuracy import calibration_curve, precision_at_k, surprise_by_session
 from bayesseq.workflow.calibration import calibrate
 from bayesseq.workflow.comparison import compare
@@ -22,6 +22,8 @@ __version__ = version("bayesseq")
 __all__ = [
     "DataError",
     "Fit",
+    "MarkovChain",
+    "MixtureTransition",
     "Model",
     "ModelError",
     "ModelWarning",

@@ -1,5 +1,7 @@
 """Each likelihood as a PyMC distribution, for your own `pm.Model` and your own priors."""
 
+from bayesseq.recurrence.distribution import markov_chain as MarkovChain
+from bayesseq.recurrence.distribution import mixture_transition as MixtureTransition
 from bayesseq.recurrence.distribution import recurrent_multinomial as RecurrentMultinomial
 
-__all__ = ["RecurrentMultinomial"]
+__all__ = ["MarkovChain", "MixtureTransition", "RecurrentMultinomial"]

@@ -1,4 +1,4 @@
-"""The recurrence likelihood, for a user's own PyMC model."""
+"""The likelihoods of turns, for a user's own PyMC model."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError
+from bayesseq.recurrence.chains import MarkovChain, MixtureTransition
 from bayesseq.recurrence.history import History
 from bayesseq.recurrence.model import RecurrentMultinomial
 
@@ -53,6 +54,30 @@ def recurrent_multinomial(
     by_seat = baseline[turns.seat_speaker] if baseline.ndim == 1 else baseline[turns.seat_session, turns.seat_speaker]
     likelihood = history.likelihood
     return likelihood.observe(name, pt.atleast_2d(beta), by_seat, **{"observed": likelihood.value} | kwargs)
+
+
+def markov_chain(
+    name: str, turns: Turns, *, matrix: Any, order: int = 1, condition_on: int | None = None, **kwargs: Any
+) -> Any:
+    """Add the speakers of `turns` to the enclosing `pm.Model`, as a Markov chain.
+
+    `matrix` has a column for each of `turns.speakers`, and a row for each sequence of `order` of them, in which the
+    latest speaker changes fastest. Other keywords are as for `RecurrentMultinomial`.
+    """
+    likelihood = MarkovChain(turns, order=order, condition_on=condition_on).likelihood
+    return likelihood.observe(name, pt.zeros(1), matrix, **{"observed": likelihood.value} | kwargs)
+
+
+def mixture_transition(
+    name: str, turns: Turns, *, weights: Any, matrix: Any, order: int, condition_on: int | None = None, **kwargs: Any
+) -> Any:
+    """Add the speakers of `turns` to the enclosing `pm.Model`, as a mixture transition distribution.
+
+    `weights` has a share for each lag from 1 to `order`, and `matrix` a row and a column for each of
+    `turns.speakers`. Other keywords are as for `RecurrentMultinomial`.
+    """
+    likelihood = MixtureTransition(turns, order=order, condition_on=condition_on).likelihood
+    return likelihood.observe(name, weights, matrix, **{"observed": likelihood.value} | kwargs)
 
 
 def _shaped(name: str, value: Any, n_sessions: int, n: int, noun: str) -> Any:

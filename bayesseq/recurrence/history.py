@@ -13,7 +13,7 @@ from bayesseq.core.design import Coefficient, Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, require_memory
-from bayesseq.recurrence import kernels
+from bayesseq.recurrence import kernels, replicates
 from bayesseq.recurrence.terms import Holding, Lags
 
 _TABLE_OF_LEVEL = {"session": 0, "actor": 0, "exogenous": 1, "row": 2}
@@ -31,6 +31,19 @@ def split_features(coefficient: Coefficient) -> tuple[dict[int, float], list[Any
     if any(isinstance(f.payload, Holding) for f in rest):
         raise ModelError(f"{coefficient.label} multiplies two holding terms without a lag. Keep one.")
     return dict.fromkeys(range(1, anchor.payload.window + 1), 1 / anchor.payload.window), rest
+
+
+def seats_of_value(turns: Turns, rows: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Each turn's seat, with other speakers at these rows. Kernels check no bounds, so this does."""
+    speakers = turns.speaker_of
+    speakers[rows] = value
+    seats = turns.seats_for(speakers)
+    if (bad := (seats[rows] < 0) | (speakers[rows] != value)).any():
+        raise DataError(
+            f"Element {bad.argmax()} of the value ({value[bad.argmax()]}) is not on its session's roster. "
+            "Give positions in turns.speakers."
+        )
+    return seats
 
 
 class History:
@@ -82,15 +95,7 @@ class History:
         return Likelihood(choice.score, shapes, value, self.index(turns.seat_of), self._index_of, self._draw_value)
 
     def _index_of(self, value: np.ndarray) -> choice.ChoiceIndex:
-        speakers = self.turns.speaker_of
-        speakers[self.rows] = value
-        seats = self.turns.seats_for(speakers)
-        if (bad := (seats[self.rows] < 0) | (speakers[self.rows] != value)).any():
-            raise DataError(
-                f"Element {bad.argmax()} of the value ({value[bad.argmax()]}) is not on its session's roster. "
-                "Give positions in turns.speakers."
-            )
-        return self.index(seats)
+        return self.index(seats_of_value(self.turns, self.rows, value))
 
     def _draw_value(self, arguments: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
         return self.turns.seat_speaker[self.simulate(arguments, rng, resample=False)[0][self.rows]]
@@ -160,21 +165,7 @@ class History:
 
     @cached_property
     def _donors(self) -> tuple[np.ndarray, np.ndarray]:
-        """A seat borrows from its own turns, else from its speaker's in other sessions, else from its session's."""
-        turns, ranges = self.turns, np.zeros((self.turns.n_seats, 2), np.int64)
-        pools: list[np.ndarray] = []
-        keys = (
-            (turns.seat_of, np.arange(turns.n_seats)),
-            (turns.speaker_of, turns.seat_speaker),
-            (turns.session_of, turns.seat_session),
-        )
-        for of_row, of_seat in keys:
-            order = np.argsort(of_row, kind="stable")
-            found = np.column_stack([np.searchsorted(of_row[order], of_seat, side=side) for side in ("left", "right")])
-            empty = ranges[:, 0] == ranges[:, 1]
-            ranges[empty] = found[empty] + len(pools) * len(order)
-            pools.append(order)
-        return ranges, np.concatenate(pools)
+        return replicates.donors(self.turns)
 
     def simulate(
         self, arguments: Sequence[np.ndarray], rng: np.random.Generator, *, resample: bool
@@ -182,11 +173,7 @@ class History:
         """Each turn's seat, and the row that gives its own columns."""
         turns, (ranges, donors) = self.turns, self._donors
         return kernels.simulate(
-            np.where(self.varying, arguments[0], arguments[0][:1]),
-            arguments[1],
-            self.products,
-            self.effects,
-            self.n_lagged,
+            *self._state(arguments),
             turns.seat_of,
             self.scored,
             turns.starts,
@@ -196,3 +183,30 @@ class History:
             donors,
             rng.random((len(turns.main), 2)),
         )
+
+    def redraw(
+        self,
+        arguments: Sequence[np.ndarray],
+        seats: np.ndarray,
+        modelled: np.ndarray,
+        gaps: np.ndarray,
+        uniforms: np.ndarray,
+        totals: np.ndarray,
+    ) -> None:
+        """A Gibbs sweep over the gaps, under the likelihood of the `modelled` turns."""
+        turns = self.turns
+        kernels.redraw(
+            *self._state(arguments),
+            seats,
+            modelled,
+            turns.starts,
+            turns.seat_starts,
+            self.repeats,
+            gaps,
+            uniforms,
+            totals,
+        )
+
+    def _state(self, arguments: Sequence[np.ndarray]) -> tuple[Any, ...]:
+        coefficients = np.where(self.varying, arguments[0], arguments[0][:1])
+        return coefficients, arguments[1], self.products, self.effects, self.n_lagged

@@ -1,35 +1,35 @@
 """The recurrent multinomial model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from bayesseq.core import choice, pooling
-from bayesseq.core.contract import Arguments, Statistic, Units
+from bayesseq.core.contract import Arguments
 from bayesseq.core.covariates import Values
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.core.parameters import Argument, Derived, Parameter
 from bayesseq.core.priors import Prior
+from bayesseq.data.reshaping import LENGTHS
 from bayesseq.data.table import fold
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, listing, require_choice, require_count, warn
-from bayesseq.recurrence import baselines, replicates, statistics
+from bayesseq.recurrence import baselines, replicates
+from bayesseq.recurrence.base import TurnModel
 from bayesseq.recurrence.history import History, split_features
 from bayesseq.recurrence.terms import recurrence_design
 from bayesseq.workflow.fit import Fit
-from bayesseq.workflow.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-OF_THE_UTTERANCE = {"words", "word", "tokens", "text", "length", "duration", "characters", "chars", "sentences"}
+OF_THE_UTTERANCE = {*LENGTHS, "word", "text"}
 
 
-class RecurrentMultinomial(Model):
+class RecurrentMultinomial(TurnModel):
     """Who speaks next, from how long ago each candidate spoke (Schultz's recurrent multinomial model).
 
     Parameters
@@ -53,9 +53,6 @@ class RecurrentMultinomial(Model):
         Columns of the turns that are set before anyone speaks, such as the agenda item. They may predict their own
         turn's speaker, and they stay in place in simulations.
     """
-
-    data_type = Turns
-    data: Turns
 
     def __init__(
         self,
@@ -117,17 +114,12 @@ class RecurrentMultinomial(Model):
         return ""
 
     @cached_property
-    def _scored(self) -> np.ndarray:
-        turns = self.data
-        scored = turns.scored(self.options["condition_on"]) & (turns.seat_of >= 0)
-        if not scored.any():
-            raise ModelError(f"No turn is left to score with condition_on={self.options['condition_on']}. Lower it.")
+    def scored(self) -> np.ndarray:
+        turns, scored = self.data, super().scored
         if not self.options["repeats"]:
-            problem = (
-                "{value} speaks twice running, which repeats=False rules out. Merge such turns, or use repeats=True."
-            )
+            problem = "{value} speaks twice running. Use turns.merge_repeats(), or allow it with repeats=True."
             turns.main.refuse(
-                scored & (turns.seat_of == np.roll(turns.seat_of, 1)) & (turns.position > 0),
+                scored & turns.repeated,
                 turns.options["speaker"],
                 problem,
             )
@@ -138,7 +130,7 @@ class RecurrentMultinomial(Model):
 
     @cached_property
     def history(self) -> History:
-        return History(self.data, self.design, self.design.varying, self._scored, self.options["repeats"])
+        return History(self.data, self.design, self.design.varying, self.scored, self.options["repeats"])
 
     @property
     def _baseline(self) -> str | None:
@@ -147,7 +139,7 @@ class RecurrentMultinomial(Model):
 
     @cached_property
     def _baselines(self) -> tuple[list[Parameter], Argument]:
-        return baselines.baselines(self.data, self._baseline, self._scored)
+        return baselines.baselines(self.data, self._baseline, self.scored)
 
     @cached_property
     def _coefficients(self) -> pooling.Coefficients:
@@ -174,22 +166,7 @@ class RecurrentMultinomial(Model):
         return self.history.likelihood
 
     @cached_property
-    def units(self) -> Units:
-        turns, rows = self.data, np.flatnonzero(self._scored)
-        scoring = {
-            "speakers": np.array(turns.speakers)[turns.speaker_of[rows]],
-            "roster": turns.seat_names,
-            "repeats": self.options["repeats"],
-        }
-        return Units("turn", turns.session_of[rows], rows, scoring)
-
-    @property
-    def statistics(self) -> Mapping[str, Statistic]:
-        return statistics.DEFAULTS
-
-    @cached_property
-    def _rules(self) -> dict[str, str]:
-        """How each column of the turns is treated in replicates."""
+    def column_rules(self) -> dict[str, str]:
         levels = {
             f.payload.name: f.payload.level
             for c in self.design.coefficients
@@ -201,7 +178,7 @@ class RecurrentMultinomial(Model):
 
     def draw(self, arguments: Arguments, rng: np.random.Generator) -> Turns:
         seats, own_rows = self._simulator.simulate(arguments, rng, resample=True)
-        return replicates.replicate(self.data, self._rules, seats, own_rows)
+        return replicates.replicate(self.data, self.column_rules, seats, own_rows)
 
     @cached_property
     def _simulator(self) -> History:
@@ -211,36 +188,19 @@ class RecurrentMultinomial(Model):
         options = self.options | {"exogenous": [*self.options["exogenous"], *assumed]}
         return self.restore(self.data, options, self.learned).history
 
-    def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
-        turns, units = self.data, self.units
-        probabilities = np.zeros((len(units), np.diff(turns.seat_starts).max()))
-        for arguments, weights in draws:
-            choice.add_probabilities(*arguments, self.likelihood.index, weights, probabilities)
-        first = turns.seat_starts[units.session]
-        probabilities[np.arange(probabilities.shape[1]) >= np.diff(turns.seat_starts)[units.session, None]] = -1.0
-        rank, best = choice.mid_ranks(probabilities, turns.seat_of[units.row] - first)
-        return pd.DataFrame(
-            {
-                "rank": rank,
-                "predicted_speaker": turns.speaker_values[turns.seat_speaker[first + best]],
-                "predicted_probability": probabilities.max(axis=1),
-            }
-        )
+    def add_probabilities(self, arguments: Arguments, weights: np.ndarray, totals: np.ndarray) -> None:
+        choice.add_probabilities(*arguments, self.likelihood.index, weights, totals)
 
-    def null_log_likelihood(self) -> float:
-        """Every candidate is equally likely."""
-        return float(self.pointwise([np.zeros(shape) for shape in self.likelihood.shapes]).sum())
+    def redraw(
+        self, arguments: Arguments, seats: np.ndarray, gaps: np.ndarray, uniforms: np.ndarray, totals: np.ndarray
+    ) -> None:
+        self.history.redraw(arguments, seats, self.data.scored(self.condition_on), gaps, uniforms, totals)
 
     def assumptions(self) -> list[str]:
-        turns, options = self.data, self.options
         lines = [f"baselines: {baselines.MEANINGS[self._baseline]}"]
-        lines += [line for line in turns.describe() if line.startswith(("roster", "missing", "'"))]
-        lines.append(f"the previous speaker {'may' if options['repeats'] else 'cannot'} speak again")
-        if options["condition_on"]:
-            lines.append(f"the first {options['condition_on']} turns of each session are history, and are not scored")
         if any("progress()" in label for label in self.design.labels):
             lines.append("progress() uses each session's final length, which looks ahead")
-        return lines + replicates.describe(self._rules)
+        return lines + super().assumptions()
 
     def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
         from bayesseq.recurrence.plots import plot_lags

@@ -37,6 +37,33 @@ def describe(rules: dict[str, str]) -> list[str]:
     return [*lines, "in replicates, history terms are recomputed and the roster is frozen"]
 
 
+def donors(turns: Turns) -> tuple[np.ndarray, np.ndarray]:
+    """A seat borrows from its own turns, else from its speaker's in other sessions, else from its session's."""
+    ranges = np.zeros((turns.n_seats, 2), np.int64)
+    pools: list[np.ndarray] = []
+    keys = (
+        (turns.seat_of, np.arange(turns.n_seats)),
+        (turns.speaker_of, turns.seat_speaker),
+        (turns.session_of, turns.seat_session),
+    )
+    for of_row, of_seat in keys:
+        order = np.argsort(of_row, kind="stable")
+        found = np.column_stack([np.searchsorted(of_row[order], of_seat, side=side) for side in ("left", "right")])
+        empty = ranges[:, 0] == ranges[:, 1]
+        ranges[empty] = found[empty] + len(pools) * len(order)
+        pools.append(order)
+    return ranges, np.concatenate(pools)
+
+
+def borrowed_rows(
+    pools: tuple[np.ndarray, np.ndarray], seats: np.ndarray, changed: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each turn the row that gives its own columns: one of its seat's `donors` where it changed."""
+    own_rows, (low, high) = np.arange(len(seats)), pools[0][seats[changed]].T
+    own_rows[changed] = pools[1][rng.integers(low, high)]
+    return own_rows
+
+
 def replicate(turns: Turns, rules: dict[str, str], seats: np.ndarray, own_rows: np.ndarray) -> Turns:
     """The turns with new speakers. `own_rows` gives the rows that resampled columns come from."""
     frame, changed = turns.main.frame, seats != turns.seat_of
