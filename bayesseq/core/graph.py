@@ -14,7 +14,6 @@ from pymc.logprob.transforms import Transform
 
 from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.core.priors import Learned, Prior
-from bayesseq.errors import ModelError
 
 
 class Part(NamedTuple):
@@ -146,10 +145,7 @@ def _add_part(part: Part, variable: Variable, created: dict[str, Any], dims: tup
         return pm.MvNormal(part.name, mu=pt.zeros_like(arguments["sigma"]), chol=root, **options)
     if part.distribution == "LKJCorr":
         arguments["n"] = part.shape[0]
-    try:
-        return getattr(pm, part.distribution)(part.name, **arguments, **options)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"The {part.distribution} prior for '{variable.name}' cannot be used: {error}") from error
+    return getattr(pm, part.distribution)(part.name, **arguments, **options)
 
 
 def score_arguments(plan: Blueprint, created: dict[str, Any]) -> list[Any]:

@@ -81,9 +81,10 @@ class Parameter(Labelled):
 
     @property
     def n_free(self) -> int:
+        """How many parameters it counts as."""
         if self.support == "correlation":
             return math.comb(self.shape[0], 2)
-        return self.size - (self.size // self.shape[-1] if self.support == "simplex" else 0)
+        return self.size - (self.size // self.shape[-1] if self.support == "simplex" else len(self.fixed_by_mle))
 
     @property
     def fixed_by_mle(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping
+from functools import cache
 from types import MappingProxyType
 from typing import Any
 
@@ -23,6 +24,7 @@ SUPPORTS = {
     "simplex": ("Dirichlet",),
     "correlation": ("LKJCorr",),
 }
+_KNOWN_COMPLETE = [("Normal", {"mu", "sigma"}), ("HalfNormal", {"sigma"}), ("Dirichlet", {"a"}), ("LKJCorr", {"eta"})]
 _UNBOUNDED_ARGUMENTS = {"mu", "lower", "upper"}
 
 
@@ -44,6 +46,15 @@ class Prior:
         self.arguments: Mapping[str, Any] = MappingProxyType(
             {name: self._checked(name, value) for name, value in arguments.items()}
         )
+        _require_complete(distribution, tuple(sorted(arguments)))
+        low, high = (self.arguments.get(*each) for each in (("lower", 0.0), ("upper", 1.0)))
+        bounded = distribution == "Uniform" or {"lower", "upper"} <= set(arguments)
+        if (
+            bounded
+            and all(isinstance(each, float | list) for each in (low, high))
+            and np.any(np.greater_equal(low, high))
+        ):
+            raise ModelError(f"{self} has no room between lower and upper. Give lower the smaller number.")
 
     def _checked(self, name: str, value: Any) -> Any:
         if isinstance(value, Prior | Learned):
@@ -89,6 +100,17 @@ class Prior:
             return f"{value:.3g}" if isinstance(value, float) else str(value)
 
         return f"{self.distribution}({', '.join(f'{name}={spell(v)}' for name, v in self.arguments.items())})"
+
+
+@cache
+def _require_complete(distribution: str, names: tuple[str, ...]) -> None:
+    """PyMC alone knows which sets of arguments define each distribution."""
+    if (distribution, set(names)) in _KNOWN_COMPLETE:
+        return
+    try:
+        getattr(pm, distribution).dist(**dict.fromkeys(names, 0.4))
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"The arguments ({listing(names)}) do not define a {distribution} prior: {error}") from None
 
 
 class Learned(str):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bayesseq.core.parameters import Parameter, Values
+from bayesseq.core.priors import Prior
 from bayesseq.inference.curvature import Layout, curvature
 from bayesseq.inference.marginal import Marginal, root_with_scales
 from bayesseq.inference.mode import Mode, maximise
@@ -42,6 +44,16 @@ def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.nd
     return Transport(whitening(centre, root, posterior.unit), rescaling, root)
 
 
+def _information(parameter: Parameter, values: Values, effect: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """The data's precision over the prior's. A Student-t prior holds an outlier far more loosely than a normal one."""
+    assert isinstance(parameter.prior, Prior)
+    if "nu" not in parameter.prior.arguments:
+        return np.maximum(diagonal - 1, 0.0)
+    nu = values[parameter.prior.arguments["nu"]]
+    hold = (nu + 1) / (nu + effect**2)
+    return np.maximum(diagonal - hold * (nu - effect**2) / (nu + effect**2), 0.0) / hold
+
+
 def _rescaling(posterior: Posterior, mode: Mode) -> Rescaling:
     values, diagonal, pieces = posterior.constrain(mode.position), mode.arrow.diagonal, []
     for p in posterior.model.parameters:
@@ -49,7 +61,7 @@ def _rescaling(posterior: Posterior, mode: Mode) -> Rescaling:
             continue
         effect = posterior.coordinates[p.name]
         scale = np.broadcast_to(posterior.coordinates[p.scale].reshape(values[p.scale].shape), p.shape).ravel()
-        information = np.maximum(diagonal[effect] - 1, 0.0)
+        information = _information(p, values, mode.position[effect], diagonal[effect])
         mean, drag = scale, np.zeros(p.size)
         if p.mean is not None:
             mean = posterior.coordinates[p.mean[0]][p.mean[1].ravel()]

@@ -38,7 +38,7 @@ def _move(
     for i in range(len(state)):
         change += (noise[i] ** 2 - momentum[i] ** 2) / 2
     change += new_value - value
-    acceptance = np.exp(min(change, 0.0)) if np.isfinite(change) else 0.0
+    acceptance = np.exp(min(change, 0.0)) if abs(change) < np.inf else 0.0
     if uniform[1] >= acceptance:
         return acceptance, value, gradient
     for i in range(len(state)):

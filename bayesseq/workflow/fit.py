@@ -57,11 +57,10 @@ class Fit:
 
     @classmethod
     def at_values(cls, model: "Model", values: Values) -> "Fit":
-        counted = [p for p in model.parameters if not p.integrated]
         record = {
             "method": "at",
             "log_likelihood": float(model.pointwise(model.arguments_at(values)).sum()),
-            "n_parameters": sum(p.n_free - len(p.fixed_by_mle) for p in counted),
+            "n_parameters": sum(p.n_free for p in model.parameters if not p.integrated),
         }
         return cls.from_values(model, {name: value[None, None] for name, value in values.items()}, record)
 

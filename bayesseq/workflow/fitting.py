@@ -132,7 +132,7 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
     record |= {
         "converged": point.converged,
         "log_likelihood": float(point.log_likelihood),
-        "n_parameters": int((~posterior.having("group", "latent") & ~fixed).sum()),
+        "n_parameters": sum(p.n_free for p in posterior.model.parameters if not p.integrated),
     }
     shown = unpenalised if len(posterior.model.parameters) < len(model.parameters) else model
     return Fit.from_values(shown, {name: value[None, None] for name, value in values.items()}, record, errors=errors)

@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from bayesseq.core import graph
 from bayesseq.core.contract import Contract
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError
 
 
 def draw(model: Contract, n: int, given: Values, rng: np.random.Generator) -> list[Values]:
@@ -54,11 +53,8 @@ def _lkj_factor(n: int, eta: float, rng: np.random.Generator) -> np.ndarray:
 def _sampler(distribution: str, names: tuple[str, ...]) -> Any:
     """PyMC's own generator for a matrix from a distribution, run in NumPy so that nothing is compiled."""
     inputs = [pt.lvector(), *(pt.matrix() for _ in names)]
-    try:
-        arguments = dict(zip(names, inputs[1:], strict=True))
-        variable = getattr(pm, distribution).dist(**arguments, shape=(inputs[0][0], inputs[0][1]))
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"The {distribution} prior cannot be used: {error}") from error
+    arguments = dict(zip(names, inputs[1:], strict=True))
+    variable = getattr(pm, distribution).dist(**arguments, shape=(inputs[0][0], inputs[0][1]))
     function = pm.pytensorf.compile(inputs, variable, mode="FAST_COMPILE", on_unused_input="ignore")
     generators = function.get_shared()
 

@@ -25,6 +25,7 @@ from bayesseq.workflow import reporting
 from bayesseq.workflow.fit import Fit
 
 FORMAT = 1
+_OWN_GROUPS = ("posterior", "observed_data", "sample_stats", "log_likelihood", "bayesseq")
 _OPTION_TYPES: dict[str, Callable[..., Any]] = {"Prior": Prior}
 
 
@@ -85,10 +86,13 @@ def _parquet(frame: pd.DataFrame) -> np.ndarray:
 
 def _checksum(description: str, tree: xr.DataTree) -> str:
     digest = hashlib.sha256(description.encode())
-    for group in sorted(set(tree.children) & {"posterior", "sample_stats", "log_likelihood", "bayesseq"}):
-        for name in sorted(map(str, tree[group].data_vars)):
-            if (array := tree[group][name].data).dtype.kind in "biuf":
-                digest.update(np.ascontiguousarray(array).data)
+    for group in sorted(set(tree.children) & set(_OWN_GROUPS)):
+        for name, variable in sorted(tree[group].variables.items(), key=lambda pair: str(pair[0])):
+            array = variable.data
+            digest.update(f"{name}{variable.dims}".encode())
+            digest.update(
+                np.ascontiguousarray(array).data if array.dtype.kind in "biuf" else repr(array.tolist()).encode()
+            )
     return digest.hexdigest()
 
 

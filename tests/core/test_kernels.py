@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import numpy as np
+
+from bayesseq.core.vectormath import exp_of, log_of
+
+
+def test_exp_and_log_match_the_c_library():
+    rng = np.random.default_rng(0)
+    exponents = np.concatenate(
+        [rng.uniform(-707, 708, 20_000), rng.normal(0, 1e-3, 1000), [0, -np.inf, np.inf, np.nan, -800, 800]]
+    )
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(exp_of(exponents), np.exp(exponents), rtol=5e-16)
+        values = np.concatenate([np.exp(exponents), [5e-324, 1e-310, -1, 1.7e308]])
+        np.testing.assert_allclose(log_of(values), np.log(values), rtol=5e-16)
+
+
+def test_editing_a_kernel_in_another_file_never_runs_old_code(tmp_path):
+    header = "from bayesseq.core.kernel import kernel\n"
+    (tmp_path / "outer.py").write_text(f"{header}from inner import value\n@kernel\ndef twice(): return 2 * value()\n")
+    for number in (1, 25):
+        (tmp_path / "inner.py").write_text(f"{header}@kernel\ndef value(): return {number}\n")
+        command = [sys.executable, "-c", "import outer; print(outer.twice())"]
+        assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == str(2 * number)

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import bayesseq as bs
+from tests.support import real
+
+FRAME = pd.DataFrame({"session": list("bbbaaab"), "order": [2, 1, 3, 1, 2, 3, 4], "speaker": list("XYXZZYY")})
+
+
+def test_rows_are_ordered_within_sessions_from_any_frame():
+    for table in (FRAME, pl.from_pandas(FRAME), FRAME.set_index(["session", "order"])):
+        turns = bs.Turns(table)
+        assert turns.session_names == ["b", "a"]
+        assert "".join(turns.to_frame()["speaker"]) == "YXXYZZY"
+    assert "".join(bs.Turns(FRAME.drop(columns="order")).to_frame()["speaker"]) == "XYXYZZY"
+
+
+def test_neither_side_can_change_the_other():
+    frame = FRAME.copy()
+    turns = bs.Turns(frame)
+    frame.loc[0, "speaker"] = "Q"
+    given = turns.to_frame()
+    given.loc[0, "speaker"] = "Q"
+    assert "Q" not in set(turns.to_frame()["speaker"])
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        turns.speakers = []
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (FRAME[:0], {}, "is empty.*at least one row"),
+        (FRAME.to_dict(), {}, "is a dict.*frame"),
+        ("nowhere.csv", {}, "no file 'nowhere.csv'"),
+        (FRAME, {"speaker": "speakr"}, "no column 'speakr'. Did you mean 'speaker'"),
+        (FRAME.assign(speaker=[*"XYXZZY", " "]), {}, "row 6, column 'speaker'.*missing=\"keep\""),
+        (FRAME.assign(session=[*"bbbaaa", None]), {}, "row 6, column 'session'.*empty"),
+        (FRAME.assign(order=1), {}, "'1' occurs twice in one session.*order="),
+        (
+            FRAME,
+            {"actors": FRAME[["session", "speaker"]][:4].drop_duplicates()},
+            "row 5.*'Y' is not on that session's roster. Add",
+        ),
+        (FRAME, {"actors": pd.DataFrame({"actor": list("XYZX")})}, "'X' is listed twice"),
+        (FRAME, {"actors": pd.DataFrame({"name": list("XYZ")})}, "no column 'actor'"),
+        (FRAME, {"sessions": pd.DataFrame({"session": list("aab")})}, "'a' is listed twice"),
+        (FRAME, {"missing": "drop"}, "'error', 'keep'"),
+    ],
+)
+def test_bad_input_names_the_cause_and_the_remedy(table, options, message):
+    with pytest.raises(bs.DataError, match=message):
+        bs.Turns(table, **options)
+
+
+def test_doubtful_input_is_pointed_out():
+    with pytest.warns(bs.ModelWarning, match="'Ann' and 'ann'"):
+        bs.Turns(pd.DataFrame({"speaker": ["Ann", "ann", "Bo"]}))
+    with pytest.warns(bs.ModelWarning, match="session='meeting'"):
+        bs.Turns(pd.DataFrame({"speaker": list("AB"), "meeting": [1, 2]}))
+
+
+def test_the_roster_is_the_actors_table_where_that_lists_sessions_or_there_is_one():
+    everyone = pd.DataFrame({"actor": list("WXYZ")})
+    assert bs.Turns(FRAME, actors=everyone).seat_names == ["b, X", "b, Y", "a, Y", "a, Z"]
+    assert bs.Turns(FRAME[:3], actors=everyone).speakers == list("WXYZ")
+    assert bs.Turns(FRAME, actors=everyone.merge(pd.DataFrame({"session": list("abc")}), how="cross")).n_seats == 8
+
+
+def test_a_column_in_two_tables_is_the_main_tables_unless_they_agree():
+    turns = bs.Turns(real("fomc/turns.csv"), actors=real("fomc/actors.csv"), sessions=real("fomc/sessions.csv"))
+    assert [turns.column(name).level for name in ("role", "words", "speakers")] == ["actor", "row", "session"]
+    assert "'words' differs between the turns and actors.csv" in repr(turns)
+    assert "'role' differs" not in repr(turns)
+    assert "12,144 turns in 39 sessions" in repr(turns)
+
+
+def test_split_by_sessions():
+    turns = bs.Turns(pd.DataFrame({"session": np.repeat(range(10), 2), "speaker": list("AB") * 10}))
+    assert [turns.split(test=test)[1].session_names for test in (2, 0.3, [4, "1"])] == [
+        ["8", "9"],
+        ["7", "8", "9"],
+        ["1", "4"],
+    ]
+    train, test = turns.split(test=4, random_seed=1)
+    assert sorted(train.session_names + test.session_names) == turns.session_names
+    assert test.session_names == turns.split(test=4, random_seed=1)[1].session_names != ["6", "7", "8", "9"]
+    for options in ({}, {"test": 10}, {"test": ["x"]}, {"after": 2}, {"test": 1, "after": 1}):
+        with pytest.raises(bs.DataError):
+            turns.split(**options)
+
+
+def test_split_in_time():
+    earlier, later = bs.Turns(FRAME).split(after=3)
+    assert (len(earlier), len(later), later.session_names) == (6, 1, ["b"])
+    assert later.to_frame().to_numpy().tolist() == [["b", 4, "Y"]]
+    assert "after 3 as history" in repr(later)
