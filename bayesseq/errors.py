@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 
@@ -74,6 +75,13 @@ def require_share(argument: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
         raise ModelError(f"{argument}={value!r} cannot be used. Give a number between 0 and 1, such as 0.95.")
     return float(value)
+
+
+def generator(random_seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"random_seed={random_seed!r} cannot be used. Give a whole number, 0 or more.") from None
 
 
 def require_memory(n_bytes: float, cause: str, remedy: str) -> None:

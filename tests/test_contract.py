@@ -218,3 +218,12 @@ def test_repeated_fits(model, fit, point):
     assert bs.permutation_test(point, 2, random_seed=1).table.loc["log_likelihood", "p"] in (1 / 3, 2 / 3, 1)
     if model.data.n_sessions > 1:
         assert (bs.bootstrap(point, 3, random_seed=1).table["se"] > 0).any()
+
+
+@pytest.mark.parametrize("kind", ["fit", "point"])
+def test_report(request, kind, fit, point, tmp_path):
+    request.getfixturevalue(kind).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<h2") == 5
+    assert page.count('src="data:image/png') >= 3
+    assert "<table" in request.getfixturevalue(kind)._repr_html_()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.data.table import Table, as_label, encode, fold
-from bayesseq.errors import DataError, listing, require_count, suggestion, warn
+from bayesseq.errors import DataError, generator, listing, require_count, suggestion, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -298,7 +298,7 @@ class SessionData(ABC):
             share = float(test)
             n = max(1, round(share * self.n_sessions)) if 0 < share < 1 else require_count("test", test, 1, DataError)
             pool = self.session_names[::-1]
-            held = (pool if random_seed is None else list(np.random.default_rng(random_seed).permutation(pool)))[:n]
+            held = (pool if random_seed is None else list(generator(random_seed).permutation(pool)))[:n]
         else:
             held = [as_label(name) for name in np.atleast_1d(np.array(test, dtype=object))]
         kept = [name for name in self.session_names if name not in set(held)]

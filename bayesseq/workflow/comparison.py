@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc, softmax
 
 from bayesseq.core.contract import Contract
-from bayesseq.errors import ModelError, listing, require_choice, warn
+from bayesseq.errors import ModelError, generator, listing, require_choice, warn
 from bayesseq.workflow.evidence import default_priors, marginal_likelihood
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.validation import CrossValidation
@@ -56,7 +56,7 @@ def compare(
     if criterion == "lrt":
         table = _by_likelihood_ratio(named)
     elif criterion == "marginal_likelihood":
-        table = _by_evidence(named, np.random.default_rng(random_seed))
+        table = _by_evidence(named, generator(random_seed))
     else:
         table = _by_criterion(named, criterion)
     return table.assign(unit=next(iter(named.values())).model.units.name)

@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, require_count, require_memory
+from bayesseq.errors import ModelError, generator, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
-from bayesseq.workflow import prediction, reporting
+from bayesseq.workflow import display, prediction, reporting
 from bayesseq.workflow.checks import Check, check
 from bayesseq.workflow.criteria import Scores, score
 from bayesseq.workflow.summary import summarise
@@ -170,11 +170,11 @@ class Fit:
 
         Effects that the fit has not seen are integrated out, and learned from the earlier rows of their session.
         """
-        return prediction.predict(self, data, np.random.default_rng(random_seed))
+        return prediction.predict(self, data, generator(random_seed))
 
     def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
         """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""
-        rng, count = np.random.default_rng(random_seed), 1 if n is None else require_count("n", n)
+        rng, count = generator(random_seed), 1 if n is None else require_count("n", n)
         draws = self.draws(rng.choice(self.n_draws, count, replace=count > self.n_draws))
         replicates = [self.model.draw(self.model.arguments_at(values), rng) for values in draws]
         return replicates[0] if n is None else replicates
@@ -190,13 +190,19 @@ class Fit:
         free
             Where a model's replicates are reined in by default because free runs die or explode, let them run.
         """
-        rng = np.random.default_rng(random_seed)
+        rng = generator(random_seed)
         chosen = rng.choice(self.n_draws, require_count("n", n), replace=n > self.n_draws)
         return check(self.model, list(self.draws(chosen)), statistics, "posterior_predictive", free, rng)
 
     def plot(self, **options: Any) -> "Figure":
         """The family's main figure."""
         return self.model.plot_fit(self, **options)
+
+    def report(self, path: str | os.PathLike[str], *, random_seed: Any = 0) -> None:
+        """Write one HTML page with the data, the model and priors, estimates, diagnostics, checks and figures."""
+        from bayesseq.workflow.report import report
+
+        report(self, path, random_seed)
 
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = True) -> None:
         """Write one netCDF file for `bs.load`. Without the log-likelihood it is far smaller, and loads alike."""
@@ -224,4 +230,8 @@ class Fit:
         return lines + [f"warning: {message}" for message in self.warnings]
 
     def __repr__(self) -> str:
-        return "\n  ".join(self.describe()) + "\n" + self.summary().to_string(float_format="{:.3f}".format, max_rows=40)
+        return "\n  ".join(self.describe()) + "\n" + self.summary().to_string(float_format=display.number, max_rows=40)
+
+    def _repr_html_(self) -> str:
+        title, *lines = self.describe()
+        return display.tag("b", title) + display.tag("pre", "\n".join(lines)) + display.table(self.summary(), 40)

@@ -12,6 +12,7 @@ from bayesseq.errors import (
     ModelError,
     ModelWarning,
     SamplingWarning,
+    generator,
     listing,
     require_choice,
     require_count,
@@ -65,7 +66,7 @@ def thread_pools() -> ThreadpoolController:
 def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm: Values | None = None) -> Fit:
     """`warm` holds values from a fit to similar data, for the model's `starts`."""
     require_choice("method", method, METHODS)
-    rng = np.random.default_rng(random_seed)
+    rng = generator(random_seed)
     # The matrices are small: more BLAS threads only spin, and would make results depend on the machine.
     with thread_pools().limit(limits=1, user_api="blas"):
         starts = model.starts(rng, warm)

@@ -10,7 +10,7 @@ from bayesseq.core.contract import Contract
 from bayesseq.core.design import Design
 from bayesseq.core.parameters import Parameter, Values, given_values
 from bayesseq.core.priors import Prior
-from bayesseq.errors import ModelError, listing, require_count
+from bayesseq.errors import ModelError, generator, listing, require_count
 from bayesseq.inference.geometry import find_transport
 from bayesseq.inference.identify import LinearLikelihood, Separation
 from bayesseq.inference.point import Point, find_point
@@ -76,6 +76,10 @@ class Model(Contract):
 
         return plot_estimates(fit, **options)
 
+    def report_figures(self, fit: Fit) -> dict[str, "Figure"]:
+        """The figures of `Fit.report`, by description."""
+        return {"The estimates": fit.plot()}
+
     # The rest is shared.
 
     def identified(self) -> Self:
@@ -137,14 +141,14 @@ class Model(Contract):
 
         Baselines, effects and scales that `params` leaves out are drawn from their priors, anew for each data set.
         """
-        rng = np.random.default_rng(random_seed)
+        rng = generator(random_seed)
         drawn = self.draw_parameters(1 if n is None else require_count("n", n), params, rng)
         replicates = [self.draw(self.arguments_at(values), rng) for values in drawn]
         return replicates[0] if n is None else replicates
 
     def check(self, statistics: Any = None, *, n: int = 200, free: bool = False, random_seed: Any = None) -> Check:
         """A prior predictive check. The arguments are those of `Fit.check`."""
-        rng = np.random.default_rng(random_seed)
+        rng = generator(random_seed)
         return check(
             self, self.draw_parameters(require_count("n", n), None, rng), statistics, "prior_predictive", free, rng
         )

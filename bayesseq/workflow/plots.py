@@ -12,7 +12,7 @@ from scipy import stats
 from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
 from bayesseq.data.table import as_label, sorted_labels
 from bayesseq.workflow.accuracy import calibration_curve, surprise_by_session
-from bayesseq.workflow.summary import intervals
+from bayesseq.workflow.summary import by_label, intervals, quantities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +47,22 @@ def plot_estimates(fit: Fit, *, ci_prob: float = 0.89) -> Figure:
     return figure
 
 
+def _legend(figure: Figure, axes: Axes) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3)
+
+
+def plot_traces(fit: Fit, most: int = 6) -> Figure:
+    """The chains of the headline parameters with the least effective sample size."""
+    draws, labels = by_label(quantities(fit), fit.shown, fit.shape)
+    chosen = np.argsort(fit.summary()["ess_bulk"].to_numpy())[:most]
+    figure, grid = new_figure(len(chosen), size=(3.6, 2.2))
+    for axes, position in zip(grid, chosen, strict=True):
+        axes.plot(draws[..., position].T, linewidth=0.3, alpha=0.7)
+        axes.set_title(plain(labels[position]), fontsize=10)
+        axes.set(xlabel="Draw", ylabel="Value")
+    return figure
+
+
 def _observed_among(axes: Axes, table: pd.DataFrame) -> None:
     forest(axes, table.rename(columns={"mean": "estimate"}), reference=None)
     axes.plot(table["observed"], -np.arange(len(table)), "x", color=COLOURS[1], label="observed")
@@ -75,7 +91,7 @@ def plot_check(check: Check) -> Figure:
             axes.tick_params(axis="y", labelsize=8)
             axes.set_xlabel("Replicates' mean and 90% interval")
         axes.set_title(plain(title))
-    grid[0].legend(frameon=False)
+    _legend(figure, grid[0])
     figure.suptitle(check.title)
     return figure
 
@@ -92,7 +108,7 @@ def plot_check_by_session(check: Check) -> Figure:
         _observed_among(axes, rows)
         axes.tick_params(axis="y", labelsize=8)
         axes.set(title=plain(title), xlabel="Replicates' mean and 90% interval")
-    grid[0].legend(frameon=False)
+    _legend(figure, grid[0])
     return figure
 
 
@@ -144,7 +160,7 @@ def plot_resampled(result: Resampled) -> Figure:
     for axes, label in zip(grid, labels, strict=True):
         _histogram(axes, result.draws[label], result.table.loc[label, "estimate"], "estimate")
         axes.set(xlabel=plain(label), ylabel="Refits")
-    grid[0].legend(frameon=False)
+    _legend(figure, grid[0])
     return figure
 
 
@@ -157,7 +173,7 @@ def plot_shrinkage(result: Pooled) -> Figure:
         axes.axhline(result.table.loc[term, "mean"], color=COLOURS[1], label="population mean")
         axes.set_xticks([0, 1], ["unpooled", "pooled"])
         axes.set(title=plain(term), xlabel="Estimate", ylabel="Effect", xlim=(-0.2, 1.2))
-    grid[0].legend(frameon=False)
+    _legend(figure, grid[0])
     return figure
 
 
@@ -189,7 +205,7 @@ def plot_surprise(
             axes.plot(rows.index[marked] + 1, rows["surprise"][marked], "^", markersize=3.5, label=label)
         axes.axhline(-model.null_log_likelihood() / len(rows), color=GREY, linestyle="--", label="null model")
         axes.set(title=plain(f"Session {session}"), xlabel=model.units.name.capitalize(), ylabel="Surprise, in nats")
-    axes.legend(frameon=False)
+    _legend(figure, axes)
     return figure
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, muted, require_count, require_share
+from bayesseq.errors import ModelError, generator, muted, require_count, require_share
 from bayesseq.workflow import fitting, prediction, summary
 from bayesseq.workflow.calibration import require_usable
 from bayesseq.workflow.fit import Fit
@@ -67,7 +67,7 @@ def bootstrap(
 
     An `mle` fit is refitted by `mle`, and any other by `map`. The table has percentile intervals.
     """
-    rng, level = np.random.default_rng(random_seed), require_share("ci_prob", ci_prob)
+    rng, level = generator(random_seed), require_share("ci_prob", ci_prob)
     fit = as_point_fit(fit, "bootstrap", rng)
     parts = prediction.clusters(fit.model)
     if len(parts) < 2:
@@ -118,7 +118,7 @@ def permutation_test(
     The row `log_likelihood` tests whether order matters at all. The others test, on both sides, whether an estimate
     stands out from what the same frequencies give without any order.
     """
-    rng = np.random.default_rng(random_seed)
+    rng = generator(random_seed)
     fit = as_point_fit(fit, "permutation_test", rng)
     tasks = [(fit.model, fit.method, next(fit.draws()))] * require_count("n", n, 2)
     results = run_many(_permuted, tasks, rng, what="Permutations", n_jobs=n_jobs, progressbar=progressbar)

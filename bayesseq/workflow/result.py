@@ -1,9 +1,10 @@
 """What checks, validations and other studies return."""
 
-import html
 from dataclasses import dataclass
 
 import pandas as pd
+
+from bayesseq.workflow import display
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -15,9 +16,7 @@ class Result:
     notes: list[str]
 
     def __repr__(self) -> str:
-        return "\n".join([self.title, self.table.to_string(float_format="{:.3f}".format, max_rows=40), *self.notes])
+        return "\n".join([self.title, self.table.to_string(float_format=display.number, max_rows=40), *self.notes])
 
     def _repr_html_(self) -> str:
-        table = self.table.to_html(float_format="{:.3f}".format, max_rows=40, border=0)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        return f"<p><b>{html.escape(self.title)}</b></p>{table}{notes}"
+        return f"<p>{display.tag('b', self.title)}</p>{display.table(self.table, 40)}{display.paragraphs(self.notes)}"

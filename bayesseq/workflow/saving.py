@@ -26,12 +26,12 @@ from bayesseq.workflow.fit import Fit
 
 FORMAT = 1
 _OWN_GROUPS = ("posterior", "observed_data", "sample_stats", "log_likelihood", "bayesseq")
-_OPTION_TYPES: dict[str, Callable[..., Any]] = {"Prior": Prior}
+OPTION_TYPES: dict[str, Callable[..., Any]] = {"Prior": Prior}
 
 
 def saved_option[T: type](kind: T) -> T:
     """Let instances of a dataclass stand among a model's options. Its fields must be options themselves."""
-    _OPTION_TYPES[kind.__name__] = kind
+    OPTION_TYPES[kind.__name__] = kind
     return kind
 
 
@@ -40,7 +40,7 @@ def _encode(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Prior):
         return {"__type__": "Prior", "distribution": value.distribution, **value.arguments}
-    if is_dataclass(value) and type(value).__name__ in _OPTION_TYPES:
+    if is_dataclass(value) and type(value).__name__ in OPTION_TYPES:
         return {"__type__": type(value).__name__, **{each.name: getattr(value, each.name) for each in fields(value)}}
     if isinstance(value, Mapping | pd.Series):
         return dict(value.items())
@@ -50,7 +50,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(description: dict[str, Any]) -> Any:
-    return _OPTION_TYPES[description.pop("__type__")](**description) if "__type__" in description else description
+    return OPTION_TYPES[description.pop("__type__")](**description) if "__type__" in description else description
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, softmax
 
-from bayesseq.errors import ModelError, require_share, suggestion
+from bayesseq.errors import ModelError, generator, require_share, suggestion
 from bayesseq.inference.identify import LinearLikelihood
 from bayesseq.inference.mode import maximise
 from bayesseq.workflow import fitting, summary
@@ -51,7 +51,7 @@ def fit_sessions(
     settings, names = fit_settings(method, fit_options, n_jobs), model.data.session_names
     tasks = [(model, name, method, settings) for name in names]
     results = run_many(
-        _separate, tasks, np.random.default_rng(random_seed), what="Sessions", n_jobs=n_jobs, progressbar=progressbar
+        _separate, tasks, generator(random_seed), what="Sessions", n_jobs=n_jobs, progressbar=progressbar
     )
     failure_notes(results, "sessions")
     return {name: each for name, each in zip(names, results, strict=True) if not isinstance(each, Failure)}

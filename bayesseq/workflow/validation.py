@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import ModelError, require_choice, require_count
+from bayesseq.errors import ModelError, generator, require_choice, require_count
 from bayesseq.workflow import fitting, held_out, prediction
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.many import Failure, failure_notes, fit_settings, run_many
@@ -77,7 +77,7 @@ def cross_validate(
     if not isinstance(model, Model):
         raise ModelError("cross_validate() takes a model, such as fit.model.")
     require_choice("by", by, ["session", "time"])
-    rng, settings, data = np.random.default_rng(random_seed), fit_settings(method, fit_options, n_jobs), model.data
+    rng, settings, data = generator(random_seed), fit_settings(method, fit_options, n_jobs), model.data
     if by == "session":
         parts = prediction.clusters(model)
         if len(parts) < 2:

@@ -1,0 +1,3 @@
+from bayesseq.cli import main
+
+raise SystemExit(main())
