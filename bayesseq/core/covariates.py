@@ -92,7 +92,11 @@ def _refuse(column: Column, bad: Any, problem: str) -> None:
         raise DataError(f"{column.place(rows[0])}{others}: {problem.replace('{value}', value)}")
 
 
-_GAP = "the value is missing (NaN), and the formula uses it. Fill it in, or remove the term."
+def _refuse_gaps(column: Column, missing: Any) -> None:
+    problem = "the value is missing (NaN), and the formula uses it. Fill it in, or remove the term."
+    _refuse(column, missing, problem)
+    if column.gap:
+        raise DataError(f"{column.gap}: {problem}")
 
 
 def _is_categorical(column: Column) -> bool:
@@ -110,7 +114,7 @@ def _is_categorical(column: Column) -> bool:
 
 
 def _numbers(column: Column) -> np.ndarray:
-    _refuse(column, column.values.isna(), _GAP)
+    _refuse_gaps(column, column.values.isna())
     if column.values.dtype.kind in "mM":
         raise ModelError(f"'{column.name}' holds times. Turn them into numbers first.")
     numbers = np.array(pd.to_numeric(column.values, errors="coerce"), dtype=float)
@@ -142,7 +146,7 @@ def _categories(column: Column, name: str, reference: Any, learn: Learn) -> Expa
     if len(levels) > MOST_LEVELS or (column.level == "row" and len(levels) > max(100, len(column.values) / 3)):
         raise ModelError(f"'{name}' has {len(levels):,} categories, like an id or free text. Group them, or remove it.")
     codes = encode(column.values, levels)[0]
-    _refuse(column, codes == -1, _GAP)
+    _refuse_gaps(column, codes == -1)
     _refuse(column, codes == -2, f"{{value}} is not among the fitted levels ({listing(levels)}). Recode it as one.")
     first = levels[0] if reference is None else as_label(reference)
     if first not in levels:

@@ -47,6 +47,7 @@ class Derived(Labelled):
     """A reported function of the parameters. `compute` must allow any leading dimensions on the values."""
 
     compute: Callable[[Values], np.ndarray]
+    invert: Callable[[np.ndarray], Values] | None = None  # lets `params` give this in place of a parameter
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

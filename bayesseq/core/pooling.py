@@ -123,5 +123,13 @@ def _correlations(group: str, cholesky: str, labels: list[str]) -> Derived:
     def compute(values: Values) -> np.ndarray:
         return (values[cholesky] @ np.swapaxes(values[cholesky], -1, -2))[..., first, second]
 
+    def invert(correlations: np.ndarray) -> Values:
+        matrix = np.eye(len(labels))
+        matrix[first, second] = matrix[second, first] = np.nan_to_num(correlations)
+        try:
+            return {cholesky: np.linalg.cholesky(matrix)}
+        except np.linalg.LinAlgError:
+            raise ModelError(f"corr_{group} in params is no correlation matrix. Give values closer to zero.") from None
+
     pairs = [f"{labels[a]}, {labels[b]}" for a, b in zip(first, second, strict=True)]
-    return Derived(f"corr_{group}", {f"pair_{group}": pairs}, compute=compute)
+    return Derived(f"corr_{group}", {f"pair_{group}": pairs}, compute=compute, invert=invert)

@@ -25,6 +25,7 @@ class Column:
     values: pd.Series
     place: Callable[[int], str]  # where the user finds the value at a position
     rows_each: np.ndarray | None = None  # how many rows of its own table each member stands for, if not one
+    gap: str | None = None  # the place of an empty cell whose member has a value in other rows
 
 
 def side_column(table: Table, name: str, level: str, rows: np.ndarray, names: Sequence[str]) -> Column:
@@ -49,14 +50,17 @@ def main_column(table: Table, name: str, level: str, member_of: np.ndarray, name
     if (codes[rows[member_of[known]]] != codes[known]).any():
         return None
     column = side_column(table, name, level, rows, names)
-    return replace(column, rows_each=np.bincount(member_of[belongs], minlength=len(names)))
+    gaps = np.flatnonzero(belongs & (codes < 0))
+    gap = table.place(gaps[0], name) if len(gaps) else None
+    return replace(column, rows_each=np.bincount(member_of[belongs], minlength=len(names)), gap=gap)
 
 
 def reconcile(own: Column, side: Column | None) -> Column:
     """The main table's column, with its gaps filled from a side table that agrees with it."""
-    if side is None or not own.values.isna().any() or not agree(own.values, side.values):
+    if side is None or not (own.gap or own.values.isna().any()) or not agree(own.values, side.values):
         return own
-    return replace(own, values=side.values.where(own.values.isna(), own.values), place=side.place)
+    gap = own.gap if side.values.isna().any() else None
+    return replace(own, values=side.values.where(own.values.isna(), own.values), place=side.place, gap=gap)
 
 
 def agree(main: pd.Series, side: pd.Series) -> bool:

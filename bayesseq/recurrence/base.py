@@ -45,7 +45,7 @@ class TurnModel(Model):
         self.data.require_speakers()
         scored = self.data.scored(self.condition_on) & (self.data.seat_of >= 0)
         if not scored.any():
-            raise ModelError(f"No turn is left to score after the first {self.condition_on}. Condition on fewer.")
+            raise ModelError(f"No turn is left to score after the first {self.condition_on}. Lower condition_on.")
         return scored
 
     @cached_property

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.special import logsumexp
 
 from bayesseq.errors import ModelError, SamplingWarning, warn
@@ -47,6 +46,21 @@ def _of_point(fit: "Fit") -> Scores:
     return Scores(pd.Series(table, dtype=float), {"aic": deviance, "bic": deviance})
 
 
+def _unit_scores(rows: np.ndarray, efficiency: float) -> list[np.ndarray]:
+    """From a row of log-likelihoods for each unit: its LOO, Pareto k, log mean density, variance and mean."""
+    from arviz_stats.base import array_stats
+
+    top = rows.max(axis=1)
+    lppd = top + np.log(np.exp(rows - top[:, None]).mean(axis=1))
+    elpd, k = lppd.copy(), np.zeros(len(rows))
+    # A unit that no parameter touches has no Pareto tail to fit.
+    if (varies := top - rows.min(axis=1) > 1e-10).any():
+        with warnings.catch_warnings(action="ignore"):  # the Pareto warning is given once, for all units
+            log_weights, k[varies] = array_stats.psislw(rows[varies], r_eff=efficiency)
+        elpd[varies] = logsumexp(log_weights + rows[varies], axis=1)
+    return [elpd, k, lppd, rows.var(axis=1, ddof=1), rows.mean(axis=1)]
+
+
 def _of_draws(fit: "Fit") -> Scores:
     import arviz as az
 
@@ -61,16 +75,8 @@ def _of_draws(fit: "Fit") -> Scores:
     for first in range(0, n_units, width):
         chunk = fit.pointwise(slice(first, first + width))
         totals += chunk.sum(axis=-1)
-        for part in np.array_split(chunk, max(1, chunk.size // 2_000_000), axis=-1):  # ArviZ makes several copies
-            # A unit that no parameter touches has no Pareto tail to fit.
-            varies, lppd = np.ptp(part, axis=(0, 1)) > 1e-10, logsumexp(part, axis=(0, 1)) - np.log(fit.n_draws)
-            elpd, k = lppd.copy(), np.zeros(len(lppd))
-            if varies.any():
-                pointwise = xr.Dataset({"y": (("chain", "draw", "unit"), part[..., varies])})
-                with warnings.catch_warnings(action="ignore"):  # the Pareto warning is given once, below
-                    loo = az.loo(xr.DataTree.from_dict({"log_likelihood": pointwise}), reff=efficiency, pointwise=True)
-                elpd[varies], k[varies] = loo.elpd_i.values, loo.pareto_k.values
-            pieces.append([elpd, k, lppd, part.var(axis=(0, 1), ddof=1), part.mean(axis=(0, 1))])
+        rows = chunk.reshape(fit.n_draws, -1).T
+        pieces += [_unit_scores(part.copy(), efficiency) for part in np.array_split(rows, -(-len(rows) // 100))]
     elpd, k, lppd, variance, mean = np.concatenate(pieces, axis=1)
 
     if model.mean_is_typical:

@@ -157,7 +157,15 @@ class Model(Contract):
         return prior_draws.draw(self, n, {} if params is None else self._given(params), rng)
 
     def _given(self, params: Any) -> Values:
-        values = given_values(self.parameters, params)
+        stand_ins = [Parameter(each.name, each.coords, prior=()) for each in self.derived]
+        values = given_values([*self.parameters, *stand_ins], params)
+        for each in self.derived:
+            if not np.isnan(value := values.pop(each.name)).all() and each.invert:
+                values |= each.invert(value)
+            elif not np.isnan(value).all() and any(
+                np.isnan(values[p.name]).all() for p in self.parameters if not p.integrated
+            ):
+                raise ModelError(f"'{each.name}' follows from other parameters. Give those; print(model) lists them.")
         for p in self.parameters:
             missing = np.isnan(values[p.name]).ravel()
             if p.contrasts is not None:

@@ -111,7 +111,7 @@ def test_marginal_likelihoods_of_a_conjugate_case_and_their_warning():
 def test_held_out_effects_are_integrated_out(pooling):
     train, test = measurements(6, 25).split(test=1)
     values = {"beta": [1, 0.5], "sd_session": [0.8, 0.5]} | (
-        {"cholesky_session": [[1, 0], [0.6, 0.8]]} if pooling == "correlated" else {}
+        {"corr_session[Intercept, z]": 0.6} if pooling == "correlated" else {}
     )
     fit, frame = Measured(train, "(z | session)", pooling=pooling).at(values), test.to_frame()
     exact = [marginal(frame[:n], [1, 0.5], [0.8, 0.5], 0.6 * (pooling == "correlated")) for n in range(1, 26)]

@@ -58,6 +58,10 @@ def test_a_gap_matters_only_in_a_column_that_the_formula_uses():
     assert bs.RecurrentMultinomial(as_turns(frame, roster), "lag(1)").design.labels == ["lag(1)"]
     with pytest.raises(bs.DataError, match=r"row 17, column 'z'.*missing.*Fill it in"):
         bs.RecurrentMultinomial(as_turns(frame, roster), "lag(1):z")
+    with pytest.raises(bs.DataError, match=r"row 17, column 'mood'.*missing"):
+        bs.RecurrentMultinomial(
+            as_turns(frame.assign(mood=frame["mood"].mask(frame.index == 17)), roster), "lag(1):mood"
+        )
     with pytest.raises(bs.DataError, match=r"no row for 's0, B'.*column 'age'"):
         bs.RecurrentMultinomial(bs.Turns(frame, actors=pd.DataFrame({"actor": ["A"], "age": [1]})), "lag(1):age")
 
