@@ -2,11 +2,13 @@
 
 from importlib.metadata import version
 
-from bayesseq import distributions, recurrence
+from bayesseq import distributions, recurrence, relational
 from bayesseq.core.priors import Prior
+from bayesseq.data.events import Events
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
 from bayesseq.recurrence import MarkovChain, MixtureTransition, RecurrentMultinomial
+from bayesseq.relational import ActorOriented, RelationalEvents
 from bayesseq.workflow.accuracy import calibration_curve, precision_at_k, surprise_by_session
 from bayesseq.workflow.calibration import calibrate
 from bayesseq.workflow.comparison import compare
@@ -20,7 +22,9 @@ from bayesseq.workflow.validation import cross_validate
 
 __version__ = version("bayesseq")
 __all__ = [
+    "ActorOriented",
     "DataError",
+    "Events",
     "Fit",
     "MarkovChain",
     "MixtureTransition",
@@ -29,6 +33,7 @@ __all__ = [
     "ModelWarning",
     "Prior",
     "RecurrentMultinomial",
+    "RelationalEvents",
     "SamplingWarning",
     "Turns",
     "bootstrap",
@@ -46,6 +51,7 @@ __all__ = [
     "pool",
     "precision_at_k",
     "recurrence",
+    "relational",
     "shrinkage",
     "surprise_by_session",
 ]

@@ -1,0 +1,63 @@
+"""The relational likelihoods, for a user's own PyMC model."""
+
+from dataclasses import replace
+from typing import Any
+
+import pytensor.tensor as pt
+
+from bayesseq.data.events import Events
+from bayesseq.errors import ModelError
+from bayesseq.relational.base import EventModel
+from bayesseq.relational.models import ActorOriented, RelationalEvents
+
+
+def relational_events(
+    name: str, events: Events, formula: str, *, beta: Any, timing: Any = "ordinal", condition_on: int = 0, **kwargs: Any
+) -> Any:
+    """Add `events` to the enclosing `pm.Model` as an observed variable.
+
+    Parameters
+    ----------
+    formula
+        The terms, without pooling. `RelationalEvents(events, formula, timing=).design.labels` lists them.
+    beta
+        A coefficient for each term, or a matrix with a row for each of `events.session_names`.
+    **kwargs
+        For PyMC, such as `dims`. `observed` defaults to a row for each event or simultaneous set: any wait, and then
+        each sender's and receiver's place on the roster, padded with -1. With `observed=None` the variable is free.
+    """
+    return _observe(name, RelationalEvents(events, formula, timing=timing, condition_on=condition_on), beta, kwargs)
+
+
+def actor_oriented(
+    name: str,
+    events: Events,
+    sender: str = "1",
+    receiver: str = "1",
+    *,
+    beta: Any,
+    timing: Any = "ordinal",
+    condition_on: int = 0,
+    **kwargs: Any,
+) -> Any:
+    """As `RelationalEvents`. `beta` holds the sender part's coefficients, and then the receiver part's."""
+    return _observe(
+        name, ActorOriented(events, sender, receiver, timing=timing, condition_on=condition_on), beta, kwargs
+    )
+
+
+def _observe(name: str, model: EventModel, beta: Any, options: dict[str, Any]) -> Any:
+    if model.design.pooled:
+        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each session.")
+    tensor = pt.as_tensor(beta)
+    shape = (model.data.n_sessions if tensor.ndim > 1 else 1, len(model.design.labels))
+    likelihood = replace(model.likelihood, shapes=(shape,))
+    matrix = tensor if tensor.ndim > 1 else tensor.reshape((1, -1)) if tensor.ndim == 0 else tensor[None]
+    if matrix.ndim != 2 or any(
+        size not in (None, needed) for size, needed in zip(matrix.type.shape, shape, strict=True)
+    ):
+        raise ModelError(
+            f"beta has shape {tensor.type.shape}. Give ({shape[1]},) for {', '.join(model.design.labels)}, "
+            "or a row of those for each session."
+        )
+    return likelihood.observe(name, pt.specify_shape(matrix, shape), **{"observed": likelihood.value} | options)

@@ -1,0 +1,207 @@
+"""Rates as an outer actor's factor, times an inner actor's, times a cell's weight: a cost by actors, not by pairs.
+
+It suits terms of one actor that change everywhere, such as shares of degree. `lines` holds each outer actor's running
+sum of weights times inner factors. For the gradient, a cell's *mass* (its expected events so far, less the observed)
+is `settled + weight * factor * pending`. A steady statistic then needs the mass only when it changes, and at the end.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesseq.core.kernel import kernel
+from bayesseq.core.vectormath import exp
+from bayesseq.relational.board import (
+    CELL,
+    FLIPPED,
+    HEAD,
+    ON_RECEIVER,
+    ON_SENDER,
+    RECEIVER,
+    SENDER,
+    TERM,
+    Board,
+    EventIndex,
+    add_times,
+    dot,
+    fill,
+    helper,
+    raw_at,
+    term_line,
+)
+from bayesseq.relational.dense import board_for, cost, normalise
+
+MOST_LOGIT, LEAST_TOTAL = 250.0, 1e-100  # beyond these, the session is left to the dense sweep
+LEAST_SHARE_OF_PEAK, MOST_PENDING = 1e-4, 1e5  # beyond these, the running sums would lose digits, and are renewed
+
+
+class Sums(NamedTuple):
+    weight: np.ndarray  # inner by outer actors
+    settled: np.ndarray
+    factor: np.ndarray  # by inner actor
+    inner_mass: np.ndarray
+    lines: np.ndarray  # by outer actor
+    peak: np.ndarray
+    pending: np.ndarray
+
+
+@helper
+def _settle(sums: Sums) -> None:
+    """Move all that is pending to the cells, and note how much each inner actor gets."""
+    pending = sums.pending
+    for k in range(len(sums.factor)):
+        weight, settled, factor, total = sums.weight[k], sums.settled[k], sums.factor[k], 0.0
+        for o in range(len(pending)):
+            mass = weight[o] * factor * pending[o]
+            settled[o] += mass
+            total += mass
+        sums.inner_mass[k] = total
+    fill(pending, 0.0)
+
+
+@helper
+def _renew(sums: Sums) -> None:
+    fill(sums.lines, 0.0)
+    for k in range(len(sums.factor)):
+        add_times(sums.lines, sums.factor[k], sums.weight[k])
+    for o in range(len(sums.lines)):
+        sums.peak[o] = sums.lines[o]
+
+
+@helper
+def _set_factor(sums: Sums, k: int, factor: float) -> None:
+    step, weight, settled = factor - sums.factor[k], sums.weight[k], sums.settled[k]
+    if abs(step * dot(weight, sums.pending)) > MOST_PENDING:
+        _settle(sums)
+    sums.factor[k] = factor
+    lines, peak, pending = sums.lines, sums.peak, sums.pending
+    for o in range(len(weight)):
+        settled[o] -= weight[o] * step * pending[o]
+        lines[o] += weight[o] * step
+        peak[o] = lines[o] if lines[o] > peak[o] else peak[o]
+
+
+@helper
+def _line_mass(sums: Sums, place: int, inner: bool) -> float:
+    total = 0.0
+    if inner:
+        for mass in sums.settled[place]:
+            total += mass
+        return total + sums.factor[place] * dot(sums.weight[place], sums.pending)
+    for k in range(len(sums.factor)):
+        total += sums.settled[k, place] + sums.weight[k, place] * sums.factor[k] * sums.pending[place]
+    return total
+
+
+@helper
+def _side_logits(
+    board: Board, terms: np.ndarray, theta: np.ndarray, part: int, level: np.ndarray, x: np.ndarray, out: np.ndarray
+) -> None:
+    """The senders' or receivers' logits. Their drifting terms are left in `x`, whose last row is scratch."""
+    barred = board.value[board.starts[0, part] :]
+    for k in range(len(out)):
+        out[k] = -np.inf if barred[k] else level[k]
+    for t in range(len(terms)):
+        if terms[t, 0] == (ON_SENDER if part == SENDER else ON_RECEIVER):
+            term_line(board, terms[t], -1 if part == SENDER else 0, x[t, : len(out)], x[len(terms)])
+            add_times(out, theta[t], x[t])
+
+
+@kernel
+def sweep(
+    index: EventIndex, s: int, theta: np.ndarray, cotangent: np.ndarray, pointwise: np.ndarray, d_theta: np.ndarray
+) -> bool:
+    """As `dense.sweep`. Returns False, with its work half done, if the rates are out of range."""
+    board, terms, flipped = board_for(index, s), index.terms, index.settings[FLIPPED] != 0
+    value, starts, n, m, gradient = board.value, board.starts, board.n, board.m, len(cotangent) > 0
+    (outer, n_outer), (inner, n_inner) = ((RECEIVER, m), (SENDER, n)) if flipped else ((SENDER, n), (RECEIVER, m))
+    by_inner, by_outer, cells = np.zeros((4, n_inner)), np.zeros((5, n_outer)), np.zeros((3, n_inner, n_outer))
+    sums = Sums(cells[0], cells[1], by_inner[0], by_inner[1], by_outer[0], by_outer[1], by_outer[2])
+    inner_logit, factor, outer_logit, share, cell_level = by_inner[2], by_inner[3], by_outer[3], by_outer[4], cells[2]
+    levels, x = np.zeros((3, m)), np.zeros((len(terms) + 1, m + 4))
+    weight, settled, pending, lines, peak = sums.weight, sums.settled, sums.pending, sums.lines, sums.peak
+    fill(weight.ravel(), 1.0)
+    inner_drifts, total_mass = False, 0.0
+    for t in range(len(terms)):
+        inner_drifts |= terms[t, 0] == inner
+
+    for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
+        for c in range(index.moments[moment, 0], index.moments[moment + 1, 0]):
+            f, part, place = index.changes[c, 0] >> 2, index.changes[c, 0] & 3, index.changes[c, 1]
+            t, step = index.features[f, TERM], index.new_values[c] - value[starts[f, part] + place]
+            value[starts[f, part] + place] = index.new_values[c]
+            if part != CELL and t >= 0:
+                levels[part, place] += theta[t] * step
+                if gradient:
+                    d_theta[t] += step * (total_mass if part == HEAD else _line_mass(sums, place, part == inner))
+            elif part == CELL and (t >= 0 or f == 0):
+                i = np.uint32(place) // np.uint32(m)
+                j = np.uint32(place - i * m)
+                k, o = (i, j) if flipped else (j, i)
+                if t >= 0:
+                    cell_level[k, o] += theta[t] * step
+                    d_theta[t] += step * (settled[k, o] + weight[k, o] * sums.factor[k] * pending[o])
+                if not cell_level[k, o] < MOST_LOGIT:
+                    return False
+                new = 0.0 if value[starts[0, CELL] + place] else exp(cell_level[k, o])
+                step = (new - weight[k, o]) * sums.factor[k]
+                if abs(step * pending[o]) > MOST_PENDING:
+                    _settle(sums)
+                weight[k, o] = new
+                settled[k, o] -= step * pending[o]
+                lines[o] += step
+                peak[o] = max(peak[o], lines[o])
+        unit = index.moments[moment, 2]
+        if unit < 0:
+            continue
+
+        _side_logits(board, terms, theta, outer, levels[outer], x, outer_logit)
+        _side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
+        too_high = 0
+        for a in range(n_inner):
+            factor[a] = exp(inner_logit[a])
+            too_high += not inner_logit[a] < MOST_LOGIT
+        if too_high:
+            return False
+        for a in range(n_inner):
+            if inner_drifts:
+                sums.factor[a] = factor[a]
+            elif factor[a] != sums.factor[a]:
+                _set_factor(sums, a, factor[a])
+        log_scale = normalise(outer_logit, share) + levels[HEAD, 0]
+        if inner_drifts or not dot(share, lines) > LEAST_SHARE_OF_PEAK * dot(share, peak):
+            _renew(sums)
+        total = dot(share, lines)
+        if not total > LEAST_TOTAL:
+            return False
+        taken, slope = cost(index, moment, log_scale + np.log(total))
+        pointwise[unit] -= taken
+
+        seed = cotangent[unit] if gradient else 0.0
+        if gradient:
+            add_times(pending, seed * slope / total, share)
+            total_mass += seed * slope
+            if inner_drifts:
+                _settle(sums)
+            for a in range(n_outer):
+                share[a] *= lines[a] * seed * slope / total
+            for t in range(len(terms)):
+                if terms[t, 0]:
+                    d_theta[t] -= dot(sums.inner_mass if terms[t, 0] == inner else share, x[t])
+        for e in range(index.moments[moment, 1], index.moments[moment + 1, 1]):
+            a, b = index.events[e, 1 - flipped], index.events[e, 0 + flipped]
+            pointwise[unit] += levels[HEAD, 0] + inner_logit[a] + outer_logit[b] + cell_level[a, b]
+            settled[a, b] -= seed
+            total_mass -= seed
+            for t in range(len(terms)):
+                if terms[t, 0]:
+                    d_theta[t] += seed * x[t, a if terms[t, 0] == inner else b]
+
+    if gradient:
+        _settle(sums)
+        for f in range(len(starts)):
+            t = index.features[f, TERM]
+            for a in range(n_inner if t >= 0 else 0):
+                for b in range(n_outer):
+                    d_theta[t] -= settled[a, b] * (raw_at(board, f, a, b) if flipped else raw_at(board, f, b, a))
+    return True
