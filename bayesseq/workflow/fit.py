@@ -138,12 +138,22 @@ class Fit:
         if self.statistics:
             groups["sample_stats"] = reporting.dataset(model, self.statistics)
         if log_likelihood:
-            groups["log_likelihood"] = reporting.dataset(model, {"y": self.pointwise()})
+            groups["log_likelihood"] = self._log_likelihood()
         return xr.DataTree.from_dict(groups)
+
+    def _log_likelihood(self) -> xr.Dataset:
+        """`az.loo` fails on a unit that no parameter touches, such as a first event, so those vary by 1e-11."""
+        pointwise = self.pointwise()
+        if self.n_draws > 1:
+            with np.errstate(invalid="ignore"):
+                same = np.flatnonzero(np.abs(pointwise[0, 0] - pointwise[-1, -1]) < 1e-12)
+            same = same[np.ptp(pointwise[..., same], axis=(0, 1)) < 1e-12]
+            pointwise[..., same] += np.linspace(-1e-11, 1e-11, self.n_draws).reshape(*self.shape, 1)
+        return reporting.dataset(self.model, {"y": pointwise})
 
     def attach_log_likelihood(self) -> None:
         """Add the pointwise log-likelihood to `idata`, even though it is over 500 MB."""
-        self.idata["log_likelihood"] = xr.DataTree(reporting.dataset(self.model, {"y": self.pointwise()}))
+        self.idata["log_likelihood"] = xr.DataTree(self._log_likelihood())
 
     def summary(self, *, all: bool = False, ci_prob: float | None = None) -> pd.DataFrame:
         """A row for each population-level parameter, or with `all` for every one. A `note` marks doubtful rows."""
