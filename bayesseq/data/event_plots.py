@@ -43,7 +43,7 @@ def _network(axes: Axes, events: Events, labels: list[str], activity: np.ndarray
     for (sender, receiver), width in zip(pairs, widths, strict=True) if len(pairs) <= MOST_ARROWS else ():
         arrow = style | {"linewidth": width, "color": GREY, "alpha": 0.55, "shrinkA": 9, "shrinkB": 11}
         axes.annotate("", at[receiver], at[sender], arrowprops=arrow, zorder=1)
-    axes.scatter(*at.T, s=12 + 330 * activity / activity.max(), color=COLOURS[0], zorder=2)
+    axes.scatter(at[:, 0], at[:, 1], s=12 + 330 * activity / activity.max(), color=COLOURS[0], zorder=2)
     for place in np.argsort(-activity, kind="stable")[:MOST_NAMES]:
         x, y = 1.13 * at[place] if place < n else (0.0, -0.13)
         axes.text(x, y, labels[place], ha=("right", "center", "left")[1 + int(x > 0.1) - int(x < -0.1)], va="center")

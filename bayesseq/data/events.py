@@ -323,7 +323,7 @@ class Events(SessionData):
     def window(self, start: np.ndarray, stop: np.ndarray) -> Self:
         start, stop = self.whole_steps(start), self.whole_steps(stop)
         cut = (stop < np.diff(self.starts)) & ~np.isnan(self.end)
-        return SessionData.window(self.ending(np.where(cut, np.nan, self.end)) if cut.any() else self, start, stop)  # type: ignore[return-value]
+        return SessionData.window(self.ending(np.where(cut, np.nan, self.end)) if cut.any() else self, start, stop)
 
     def rules(self) -> list[str]:
         """What any model of these events assumes."""
@@ -348,10 +348,11 @@ class Events(SessionData):
 
     def describe(self) -> list[str]:
         options, (least, most) = self.options, (self.sizes.min(), self.sizes.max())
+        each = f"{least} to {most}" if least < most else most
         unit = "" if self.clock.kind == "numbers" else f", in {self.clock.unit}"
         bounds = "".join(f", {name} {options[name]}" for name in ("start", "end") if options[name] is not None)
         lines = [
-            f"actors: {len(self.actors):,} ({listing(self.actors, 6)}), {f'{least} to ' * int(least < most)}{most} a session",
+            f"actors: {len(self.actors):,} ({listing(self.actors, 6)}), {each} a session",
             *self.rules(),
             f"time: {options['time']}{unit}{bounds}" if options["time"] else "order: as the rows stand",
             f"columns: {listing(self.main.frame.columns, 12)}",
@@ -360,7 +361,7 @@ class Events(SessionData):
         return lines + [f"{role} table: {listing(self.tables[role].frame.columns, 12)}" for role in sides]
 
     def plot(self, session: Any = None, *, kind: str = "both", label: str | None = None) -> "Figure":
-        """The "network", the "timeline" or "both" of one session, by default the first. `label` is an actors' column."""
+        """The "network", "timeline" or "both" of a session, by default the first. `label` is a column of names."""
         from bayesseq.data.event_plots import plot_events
 
         require_choice("kind", kind, ["both", "network", "timeline"], DataError)

@@ -86,8 +86,9 @@ class EventModel(Model):
             codes, actor = encode(records.column(name).values)[0], self.data.seat_actor[records.member]
             versions = pd.Series(codes[codes >= 0]).groupby(actor[codes >= 0]).nunique()
             if self.data.n_sessions > 1 and versions.max() > 1:
+                label = self.data.actors[int(versions.idxmax())]
                 warn(
-                    f"A fixed effect links each label across sessions, but actor '{self.data.actors[int(versions.idxmax())]}' "
+                    f"A fixed effect links each label across sessions, but actor '{label}' "
                     f"has {versions.max()} different values of '{name}'. Give different people different labels."
                 )
                 return

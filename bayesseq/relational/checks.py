@@ -1,5 +1,7 @@
 """Statistics of a sequence of events, for predictive checks."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -32,7 +34,7 @@ def _network(events: Events) -> sparse.csr_array:
     return counts if events.options["directed"] else counts + counts.T
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else np.nan
 
 

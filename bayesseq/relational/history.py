@@ -42,11 +42,11 @@ REBASE = 100.0  # half-lives after which decayed weights are restated, lest they
 class Log(NamedTuple):
     changes: np.ndarray
     new_values: np.ndarray
-    count: np.ndarray  # of changes, which may pass the room for them; and how many of them features have followed
+    cursor: np.ndarray  # the number of changes, which may pass the room for them; and how many were followed
 
 
 class Past(NamedTuple):
-    """A *memory* is one way to weigh past events. Under decay, weights grow with time instead of the old ones fading."""
+    """A *memory* is one way to weigh past events. Under decay, new weights grow with time, and old ones stay."""
 
     memories: np.ndarray
     directed: bool
@@ -65,10 +65,10 @@ class Past(NamedTuple):
 def put(board: Board, log: Log, f: int, part: int, place: int, value: float) -> None:
     slot = board.starts[f, part] + place
     if board.value[slot] != value:
-        board.value[slot], c = value, log.count[0]
+        board.value[slot], c = value, log.cursor[0]
         if c < len(log.new_values):
             log.changes[c, 0], log.changes[c, 1], log.new_values[c] = 4 * f + part, place, value
-        log.count[0] = c + 1
+        log.cursor[0] = c + 1
 
 
 @helper
@@ -269,7 +269,7 @@ def _derive(board: Board, log: Log, f: int) -> None:
     features, n, m = board.features, board.n, board.m
     source, other, is_pair = features[f, SOURCE], features[f, OTHER], features[f, KIND] == PAIR
     own = CELL if features[f, CELL] else SENDER if features[f, SENDER] else RECEIVER if features[f, RECEIVER] else HEAD
-    for c in range(log.count[1], min(log.count[0], len(log.new_values))):
+    for c in range(log.cursor[1], min(log.cursor[0], len(log.new_values))):
         changed, part, place = log.changes[c, 0] >> 2, log.changes[c, 0] & 3, np.int64(log.changes[c, 1])
         for turn in range(0 if changed != source and changed != other else 1 + is_pair):
             at = RECEIVER if turn else part
@@ -288,7 +288,7 @@ def _derive(board: Board, log: Log, f: int) -> None:
 @helper
 def has_changed(log: Log, f: int) -> bool:
     found = False
-    for c in range(log.count[1], min(log.count[0], len(log.new_values))):
+    for c in range(log.cursor[1], min(log.cursor[0], len(log.new_values))):
         found |= log.changes[c, 0] >> 2 == f
     return found
 
@@ -345,4 +345,4 @@ def follow(board: Board, log: Log, past: Past, now: float, previous: float, orig
                 shift = _of_pair(features[f, VARIANT], even, even) if kind == PAIR else even * sides
         put(board, log, f, HEAD, SCALE, scale)
         put(board, log, f, HEAD, SHIFT, shift)
-    log.count[1] = log.count[0]
+    log.cursor[1] = log.cursor[0]

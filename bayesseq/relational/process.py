@@ -59,7 +59,7 @@ class Process:
         cost = np.diff(self.unit_starts) @ sizes**2 * len(program.terms)
         if program.streamed and not program.nested and cost > MOST_STREAMED:
             raise ModelError(
-                'A term of pairs with half_life=, scaling="std", recency or a context changes everywhere at every event, '
+                'A term of pairs with half_life=, scaling="std", recency or a context changes everywhere, '
                 f'which would take {cost:.0e} steps a gradient. Use window=, scaling="prop" or bs.ActorOriented.'
             )
 

@@ -142,7 +142,7 @@ class Program:
         for row, memory in zip(self.memories, memories, strict=True):
             row[:] = memory.half_life, memory.newest, memory.oldest, len(columns) if memory.weight else -1
             columns += [memory.weights] if memory.weight else []
-        self.features = np.zeros((len(self.statistics), b.OTHER + 1), np.int64)
+        self.features: Any = np.zeros((len(self.statistics), b.OTHER + 1), np.int64)
         for row, each in zip(self.features, self.statistics, strict=True):
             row[[b.HEAD, *each.parts]] = 1
             row[[b.MAPPED, b.RECENCY, b.BY_ROW]] = each.mapped, each.kind == h.LAST, each.by_row

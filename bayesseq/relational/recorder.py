@@ -73,18 +73,23 @@ def _give(board: Board, log: Log, session: Session, given: int, now: float) -> i
 @helper
 def _note(notes: Notes, log: Log, last_event: int, step: int, wait: float) -> None:
     k = notes.counts[0]
-    notes.moments[k, 0], notes.moments[k, 1], notes.moments[k, 2], notes.waits[k] = log.count[0], last_event, step, wait
+    notes.moments[k, 0], notes.moments[k, 1], notes.moments[k, 2], notes.waits[k] = (
+        log.cursor[0],
+        last_event,
+        step,
+        wait,
+    )
     notes.counts[0] = k + 1
 
 
 @helper
 def _log_total(board: Board, log: Log, sheet: Sheet, chance: Chance, known: float) -> float:
     """Of the rates as they now stand. A simulation keeps no log."""
-    if log.count[0] == 0 and known == known:
+    if log.cursor[0] == 0 and known == known:
         return known
-    for c in range(log.count[0]):
+    for c in range(log.cursor[0]):
         sheet.stale[log.changes[c, 0] >> 2] = True
-    log.count[0] = log.count[1] = 0
+    log.cursor[0] = log.cursor[1] = 0
     refresh(board, sheet)
     return rates(board, sheet, chance.theta, chance.nested)
 
@@ -117,7 +122,7 @@ def run(
             change = session.given_times[given]
             if simulating:
                 _read(board, log, past, session, notes, step, now, custom)
-                if log.count[0] > room:
+                if log.cursor[0] > room:
                     return NO_ROOM
                 log_total = _log_total(board, log, sheet, chance, log_total)
                 until = now + max(remaining * np.exp(-log_total), chance.tick, 4e-16 * abs(now), 1e-300)
@@ -136,7 +141,7 @@ def run(
             now = change
         given = _give(board, log, session, given, until)
         _read(board, log, past, session, notes, step, until, custom)
-        if log.count[0] > room:
+        if log.cursor[0] > room:
             return NO_ROOM
         if simulating:
             log_total = _log_total(board, log, sheet, chance, log_total)
@@ -158,4 +163,4 @@ def run(
             before = events[starts[max(step - 1, 0)] : first]
             absorb(board, log, past, before, events[first:last], step, until - times[0])
         notes.counts[1] = min(step + 1, n_steps)
-    return NO_ROOM if log.count[0] > room else DONE
+    return NO_ROOM if log.cursor[0] > room else DONE

@@ -42,7 +42,7 @@ def shifts_between(before: np.ndarray, i: int, j: int, group: int) -> int:
 
 @kernel
 def observed_shifts(events: np.ndarray, step_starts: np.ndarray, opens: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Each event's bits. `opens` and `group` give, by event, whether it is its session's first, and the group's place."""
+    """Each event's bits. By event, `opens` marks each session's first, and `group` is the group's place."""
     bits = np.zeros(len(events), np.int64)
     for step in range(1, len(step_starts) - 1):
         first = step_starts[step]
