@@ -14,6 +14,7 @@ from pymc.logprob.transforms import Transform
 
 from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.core.priors import Learned, Prior
+from bayesseq.core.process import PathLaw, Process
 
 
 class Part(NamedTuple):
@@ -25,6 +26,15 @@ class Part(NamedTuple):
     shape: tuple[Any, ...]
 
 
+Sources = tuple[tuple[tuple[str, Any, bool], ...], ...]  # for each argument, its parameters, their picks, and any -1
+
+
+class Path(NamedTuple):
+    law: PathLaw
+    arguments: Sources
+    series: Any  # the index of the law's kernels
+
+
 class Variable(NamedTuple):
     name: str
     integrated: bool
@@ -33,16 +43,20 @@ class Variable(NamedTuple):
     shape: tuple[Any, ...]
     parts: tuple[Part, ...]
     order: Any  # with several parts, each element's position among them
+    path: Path | None = None
 
 
 class Blueprint(NamedTuple):
     variables: tuple[Variable, ...]
-    arguments: tuple[tuple[tuple[str, Any, bool], ...], ...]  # for each, its parameters, their picks, and any -1
+    arguments: Sources
 
 
 def blueprint(parameters: Sequence[Parameter], arguments: Sequence[Argument]) -> Blueprint:
-    sources = (tuple((name, p, bool((p < 0).any())) for name, p in each.picks.items()) for each in arguments)
-    return Blueprint(tuple(map(_variable, parameters)), tuple(sources))
+    return Blueprint(tuple(map(_variable, parameters)), _sources(arguments))
+
+
+def _sources(arguments: Sequence[Argument]) -> Sources:
+    return tuple(tuple((name, p, bool((p < 0).any())) for name, p in each.picks.items()) for each in arguments)
 
 
 def map_arrays(tree: Any, function: Callable[[np.ndarray], Any]) -> Any:
@@ -75,7 +89,8 @@ def _variable(p: Parameter) -> Variable:
         # The size of a correlation matrix is part of its structure.
         shape = p.shape if p.support == "correlation" else _sizes(p.shape)
         part = Part(p.name, p.prior.distribution, tuple(arguments.items()), shape)
-        return Variable(p.name, p.integrated, p.scale, p.correlation, shape, (part,), None)
+        path = Path(p.prior.law, _sources(p.prior.inputs), p.prior.index()) if isinstance(p.prior, Process) else None
+        return Variable(p.name, p.integrated, p.scale, p.correlation, shape, (part,), None, path)
     members: dict[tuple[Any, ...], list[int]] = {}
     for position, prior in enumerate(p.prior):
         keys = tuple(sorted((key, str(v) if isinstance(v, Learned) else "") for key, v in prior.arguments.items()))
@@ -136,6 +151,8 @@ def add_variables(plan: Blueprint, dims: dict[str, tuple[str, ...]]) -> dict[str
 
 
 def _add_part(part: Part, variable: Variable, created: dict[str, Any], dims: tuple[str, ...] | None) -> Any:
+    if path := variable.path:
+        return path.law.variable(part.name, part.shape[0], score_arguments(path, created), path.series, dims=dims)
     arguments = {key: created[value] if isinstance(value, str) else value for key, value in part.arguments}
     options: dict[str, Any] = {"shape": part.shape, "dims": dims or None}
     if variable.scale:
@@ -148,7 +165,7 @@ def _add_part(part: Part, variable: Variable, created: dict[str, Any], dims: tup
     return getattr(pm, part.distribution)(part.name, **arguments, **options)
 
 
-def score_arguments(plan: Blueprint, created: dict[str, Any]) -> list[Any]:
+def score_arguments(plan: Blueprint | Path, created: dict[str, Any]) -> list[Any]:
     def picked(name: str, picks: Any, has_gaps: bool) -> Any:
         if not name:
             return pt.zeros(picks.shape)

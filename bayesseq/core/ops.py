@@ -217,7 +217,7 @@ class Draw(Op):
 
 @numba_funcify.register(Index)
 @numba_funcify.register(Draw)
-def _(op: Op, node: Apply, **kwargs: Any) -> Any:
+def in_python(op: Op, node: Apply, **kwargs: Any) -> Any:
     # These call Python on purpose, once for a whole data set, and their loops are kernels.
     with warnings.catch_warnings(action="ignore"):
         return generate_fallback_impl(op, node, **kwargs)

@@ -254,7 +254,8 @@ def _require_suitable(parameter: Parameter, positions: np.ndarray, prior: Any) -
     if not isinstance(prior, Prior):
         raise ModelError(f"The prior for '{name}' is {prior!r}. Write it like bs.Prior(\"Normal\", sigma=1).")
     if parameter.integrated:
-        raise ModelError(f"The prior of '{name}' follows from the model. Give one for '{parameter.scale}' instead.")
+        instead = f"'{parameter.scale}'" if parameter.scale else "the parameters that govern it"
+        raise ModelError(f"The prior of '{name}' follows from the model. Give one for {instead} instead.")
     floor = {"Uniform": 0.0, "TruncatedNormal": -np.inf}.get(prior.distribution)
     outside = floor is not None and parameter.support != "real" and np.min(prior.arguments.get("lower", floor)) < 0
     if floor is not None and parameter.support == "unit":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesseq.core.parameters import Values
-from bayesseq.inference.curvature import Layout, Objective, Root, curvature
+from bayesseq.inference.curvature import Arrow, Layout, Objective, Root, curvature
 from bayesseq.inference.marginal import Marginal, root_with_scales
 from bayesseq.inference.mode import maximise
 from bayesseq.inference.posterior import Posterior
@@ -37,8 +37,23 @@ def find_point(posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: n
         return replace(point, log_likelihood=likelihood.mode(point.position)[0])
     mode = maximise(density, start, Layout(posterior.blocks, ~fixed), unit)
     log_likelihood = float(posterior.evaluate(mode.position)[1]) if prior else mode.value
-    root = mode.root if mode.root.exact else None
-    return Point(mode.position, mode.value, log_likelihood, root, np.zeros(posterior.size, bool), mode.converged)
+    arrow, on_boundary = _held_at_bounds(posterior, mode.arrow)
+    root = arrow.damped_root(unit)
+    return Point(mode.position, mode.value, log_likelihood, root if root.exact else None, on_boundary, mode.converged)
+
+
+def _held_at_bounds(posterior: Posterior, arrow: Arrow) -> tuple[Arrow, np.ndarray]:
+    """The curvature with no freedom left where a bounded parameter has run to its bound, and which coordinates have."""
+    head, bounded = arrow.layout.head, np.zeros(posterior.size, bool)
+    for p in posterior.model.parameters:
+        bounded[posterior.coordinates[p.name]] = p.support != "real" and p.role == "population"
+    places = np.flatnonzero(bounded[head])
+    sizes, axes = np.linalg.eigh(arrow.head[np.ix_(places, places)])
+    flat = np.zeros((len(head), (np.abs(sizes) < FLAT).sum()))
+    flat[places] = axes[:, np.abs(sizes) < FLAT]
+    on_boundary = np.zeros(posterior.size, bool)
+    on_boundary[head] = (flat**2).sum(axis=1) > 0.9
+    return replace(arrow, head=arrow.head + 1e8 * flat @ flat.T), on_boundary
 
 
 def _marginal_point(
@@ -58,11 +73,12 @@ def _marginal_point(
     on_boundary, inside = scales.copy(), np.diag(precision) > FLAT
     on_boundary[scales] = ~inside
     arrow = curvature(density, mode.position, Layout(blocks, ~fixed & ~on_boundary), unit)
+    arrow, at_bounds = _held_at_bounds(posterior, arrow)
     try:
         root = root_with_scales(arrow, scales & ~on_boundary, precision[np.ix_(inside, inside)])
     except np.linalg.LinAlgError:
         root = None
-    return Point(mode.position, value, value, root, on_boundary, converged)
+    return Point(mode.position, value, value, root, on_boundary | at_bounds, converged)
 
 
 def standard_errors(posterior: Posterior, point: Point, report: Callable[[Values], Values]) -> Values:

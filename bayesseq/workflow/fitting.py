@@ -125,7 +125,8 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
                 record["notes"].setdefault(p.labels[position], note)
     record["notes"] |= point.notes
     if not point.converged:
-        record["warnings"].append("The search for the mode did not converge. Try fit('nuts'), or fewer terms.")
+        remedy = f"Try fit('nuts'), or fewer terms. {model.alternative()}".strip()
+        record["warnings"].append(f"The search for the mode did not converge. {remedy}")
     if point.root is None:
         record["warnings"].append(
             "The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts')."
@@ -178,7 +179,10 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
             break
     else:
         advice = "target_accept=0.99, tighter priors or fewer pooled terms" if convergence.divergences else "more draws"
-        record["warnings"].append(f"Even after a longer warm-up, {'; '.join(convergence.problems)}. Try {advice}.")
+        problems = "; ".join(convergence.problems)
+        record["warnings"].append(
+            f"Even after a longer warm-up, {problems}. Try {advice}. {model.alternative()}".strip()
+        )
     if method == "tempering" and (trips := sum(record["ladder"]["round_trips"])) < LEAST_ROUND_TRIPS:
         record["warnings"].append(
             f"The ladder made only {trips} round trips, too few to weigh separate modes. Try more draws."

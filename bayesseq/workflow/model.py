@@ -47,6 +47,10 @@ class Model(Contract):
         """A remedy for these unidentified coefficients, if the family knows a better one than removing them."""
         return ""
 
+    def alternative(self) -> str:
+        """A sentence for the warning of a fit that failed, if the family knows a model that would serve better."""
+        return ""
+
     def starts(self, rng: np.random.Generator, warm: Values | None) -> list[Values]:
         """Where to search for modes, best first. Point fits keep the highest, and chains are spread over all.
 

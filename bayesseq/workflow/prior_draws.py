@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from bayesseq.core import graph
 from bayesseq.core.contract import Contract
 from bayesseq.core.parameters import Values
+from bayesseq.core.process import Process
 
 
 def draw(model: Contract, n: int, given: Values, rng: np.random.Generator) -> list[Values]:
@@ -22,7 +23,10 @@ def _draw_one(model: Contract, given: Values, rng: np.random.Generator) -> Value
     values: Values = {}
     for p, variable in zip(model.parameters, model.blueprint.variables, strict=True):
         value = np.array(given.get(p.name, np.full(p.shape, np.nan)))
-        if np.isnan(value).any():
+        if np.isnan(value).any() and isinstance(p.prior, Process):
+            path = p.prior.law.simulate(*(each.evaluate(values) for each in p.prior.inputs), rng, p.prior.index())
+            value = np.where(np.isnan(value), path, value)
+        elif np.isnan(value).any():
             drawn = np.empty(p.size)
             for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
                 drawn[positions] = _draw_part(part, variable.correlation, values, rng).ravel()
