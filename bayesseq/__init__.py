@@ -2,8 +2,10 @@
 
 from importlib.metadata import version
 
-from bayesseq import distributions, recurrence, relational
+from bayesseq import counts, distributions, recurrence, relational
 from bayesseq.core.priors import Prior
+from bayesseq.counts import PAR, PEWMA, IntegratedCounts, PoissonGamma
+from bayesseq.data.counts import Counts
 from bayesseq.data.events import Events
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
@@ -22,15 +24,20 @@ from bayesseq.workflow.validation import cross_validate
 
 __version__ = version("bayesseq")
 __all__ = [
+    "PAR",
+    "PEWMA",
     "ActorOriented",
+    "Counts",
     "DataError",
     "Events",
     "Fit",
+    "IntegratedCounts",
     "MarkovChain",
     "MixtureTransition",
     "Model",
     "ModelError",
     "ModelWarning",
+    "PoissonGamma",
     "Prior",
     "RecurrentMultinomial",
     "RelationalEvents",
@@ -40,6 +47,7 @@ __all__ = [
     "calibrate",
     "calibration_curve",
     "compare",
+    "counts",
     "cross_validate",
     "distributions",
     "fit_sessions",

@@ -1,0 +1,196 @@
+"""Forecasts, levels and effects of a fitted count model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.counts import terms
+from bayesseq.counts.base import CountModel
+from bayesseq.data.counts import Counts, read_times
+from bayesseq.data.files import read_table
+from bayesseq.data.table import Table
+from bayesseq.errors import (
+    DataError,
+    ModelError,
+    generator,
+    listing,
+    require_count,
+    require_memory,
+    require_share,
+    suggestion,
+)
+from bayesseq.workflow.fit import Fit
+from bayesseq.workflow.summary import intervals
+
+
+def _model_of(fit: Fit) -> CountModel:
+    if not isinstance(fit, Fit) or not isinstance(fit.model, CountModel):
+        raise ModelError("This needs a fitted count model, such as bs.PoissonGamma(counts, formula).fit().")
+    return fit.model
+
+
+def _keys(data: Counts, rows: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"session": np.array(data.session_names)[data.session_of[rows]], "time": data.times.array[rows]}
+    )
+
+
+def _tails(ci_prob: float) -> list[float]:
+    half = require_share("ci_prob", ci_prob) / 2
+    return [0.5 - half, 0.5 + half]
+
+
+def _future_rows(data: Counts, horizon: int, given: Any, needed: list[str]) -> Table:
+    """`horizon` rows for each session in turn, with the main table's keys and the needed covariates."""
+    session, time, count = (data.options[key] for key in ("session", "time", "count"))
+    frame = pd.DataFrame({count: np.zeros(data.n_sessions * horizon)})
+    if session:
+        frame[session] = np.repeat(data.session_names, horizon)
+    if time:
+        frame[time] = data.later_times(horizon)
+    needed = [name for name in needed if name not in frame]
+    if given is None:
+        if needed:
+            raise DataError(
+                f"The forecast needs future values of {listing(needed)}. Pass data=, a table with those columns and "
+                f"{horizon} rows{' for each series' * (data.n_sessions > 1)}."
+            )
+        return Table(frame, "the forecast")
+    table = read_table(given.to_frame() if isinstance(given, Counts) else given, "future", [*needed, time], [session])
+    if lacking := [name for name in needed if table.find(name) is None]:
+        raise DataError(f"{table.source} lacks future values of {listing(lacking)}. Add those columns to data=.")
+    key = table.find(session) if session else None
+    if key is None and data.n_sessions > 1:
+        raise DataError(f"{table.source} has no column '{session}'. Add it, to say which series each row continues.")
+    names = table.labels(key) if key else np.full(len(table), data.session_names[0])
+    if key and (unknown := sorted(set(names) - set(data.session_names))):
+        raise DataError(
+            f"{table.source}: there is no series '{unknown[0]}'. {suggestion(unknown[0], data.session_names)}"
+        )
+    members, own_time = pd.Series(range(len(table))).groupby(names).indices, table.find(time) if time else None
+    moments, rows = read_times(table, own_time) if own_time else pd.Series(range(len(table))), []
+    for name in data.session_names:
+        own = members.get(name, np.zeros(0, np.int64))
+        if len(own) < horizon:
+            raise DataError(f"{table.source} has {len(own)} rows for series '{name}'. Add more, or lower the horizon.")
+        rows.append(own[np.argsort(moments.iloc[own].rank().to_numpy(), kind="stable")][:horizon])
+    table, moments = table.take(np.concatenate(rows)), moments.iloc[np.concatenate(rows)]
+    if own_time:
+        if (moments.dtype.kind in "mM") != (frame[time].dtype.kind in "mM"):
+            raise DataError(f"{table.source}, column '{own_time}': write the times as in the fitted data.")
+        frame[time] = moments.array  # the extended series is then checked for gaps like any other
+    frame = frame.assign(**{name: table[str(table.find(name))].array for name in needed})
+    return Table(frame.set_axis(table.frame.index), table.source)
+
+
+def continued(model: CountModel, horizon: int, given: Any) -> CountModel:
+    """The model on `horizon` later periods, whose history is all of its data."""
+    data, features = model.data, [f for each in model.design.coefficients for f in each.features]
+    used = dict.fromkeys([*(f.payload.name for f in features), *terms.offset_columns(model.design)])
+    used |= dict.fromkeys(name for group in model.design.pooled for name in group)
+    in_main = [found for name in used if (found := data.main.find(name)) and found != data.options["session"]]
+    # A panel's column that never varies within a series, such as its region, holds for the future too.
+    fixed = {name: column for name in in_main if data.n_sessions > 1 and (column := data.session_column(name))}
+    offered = given is not None and read_table(
+        given.to_frame() if isinstance(given, Counts) else given, "future", in_main
+    )
+    fixed = {name: column for name, column in fixed.items() if not (offered and offered.find(name))}
+    future = _future_rows(data, horizon, given, [name for name in dict.fromkeys(in_main) if name not in fixed])
+    future = future.assign({name: column.values.repeat(horizon).array for name, column in fixed.items()})
+    past = data.main.frame[list(future.frame.columns)]
+    if time := data.options["time"]:
+        past = past.assign(**{time: data.times.array})
+    if session := data.options["session"]:
+        past = past.assign(**{session: data.main.labels(session)})
+    history = dict(zip(data.session_names, np.diff(data.starts).tolist(), strict=True))
+    return model.with_data(data.with_rows(Table(pd.concat([past, future.frame]), future.source), history=history))
+
+
+def forecast_draws(fit: Fit, horizon: int, data: Any, n: int, random_seed: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    """A row for each future period, and `n` simulated futures."""
+    model, rng = _model_of(fit), generator(random_seed)
+    require_count("horizon", horizon)
+    require_memory(24 * require_count("n", n) * horizon * model.data.n_sessions, "The forecast", "Shorten the horizon.")
+    future = continued(model, horizon, data)
+    if len(future.units) < horizon * model.data.n_sessions:
+        idle = np.flatnonzero(future.bounds[:, 3] - future.bounds[:, 2] < horizon)
+        names = listing(model.data.session_names[each] for each in idle)
+        raise ModelError(f"These series have too little history to forecast from: {names}. Fit without them.")
+    draws = fit.draws(np.resize(fit.spaced(n), n))
+    paths = np.array([future.free_run(model.arguments_at(values), rng) for values in draws])
+    keys = _keys(future.data, future.units.row).assign(step=np.tile(np.arange(1, horizon + 1), model.data.n_sessions))
+    return keys, paths
+
+
+def forecast(
+    fit: Fit, horizon: int, *, data: Any = None, ci_prob: float = 0.89, n: int = 4000, random_seed: Any = None
+) -> pd.DataFrame:
+    """The counts of the next `horizon` periods of each series, from `n` simulated futures.
+
+    Parameters
+    ----------
+    data
+        The covariates of those periods: a table or `Counts`, with the session column if there are several series.
+        Counts in it are not read.
+
+    Returns
+    -------
+    `session`, `time`, `step`, and the count's `mean`, `sd`, `median`, `lower` and `upper`. A point fit's intervals
+    leave out the uncertainty of its parameters.
+    """
+    shares = [0.5, *_tails(ci_prob)]
+    keys, paths = forecast_draws(fit, horizon, data, n, random_seed)
+    median, lower, upper = np.quantile(paths, shares, axis=0, method="inverted_cdf").astype(np.int64)
+    return keys.assign(mean=paths.mean(axis=0), sd=paths.std(axis=0), median=median, lower=lower, upper=upper)
+
+
+def levels(fit: Fit, *, ci_prob: float = 0.89, random_seed: Any = 0) -> pd.DataFrame:
+    """Each period's level, which the covariates' effects multiply, with its interval.
+
+    Returns
+    -------
+    `session`, `time` and `count`; the level given the counts so far (`filtered`) and given all (`smoothed`); and the
+    smoothed level times the covariates' effects (`expected`). Each has a `_lower` and an `_upper`. They are missing
+    for the periods before a model's filter starts.
+    """
+    model: Any = _model_of(fit)
+    data, rng, tails = model.data, generator(random_seed), _tails(ci_prob)
+    total = int(np.clip(1e7 / len(data.main), 200, 4000))
+    chosen, pieces = fit.spaced(total), []
+    for values in fit.draws(chosen):
+        arguments = model.arguments_at(values)
+        filtered, smoothed = model.level_draws(arguments, rng, total // len(chosen), drawn=not fit.is_point)
+        pieces.append([filtered, smoothed, smoothed * model.multipliers(arguments)])
+    table = _keys(data, np.arange(len(data.main))).assign(count=data.counts)
+    for name, each in zip(("filtered", "smoothed", "expected"), np.concatenate(pieces, axis=1), strict=True):
+        table[name] = each.mean(axis=0)
+        table[f"{name}_lower"], table[f"{name}_upper"] = np.quantile(each, tails, axis=0)
+    return table[data.scored()].reset_index(drop=True)
+
+
+def effects(fit: Fit, *, ci_prob: float = 0.89) -> pd.DataFrame:
+    """How the expected count changes for a unit of each covariate, as a derivative.
+
+    Returns
+    -------
+    A row for each term: its `immediate` effect, and its `long_run` effect if it stays changed. For `PAR` they are
+    taken at the average covariates, and differ by the factor 1 - sum(rho). For the other models they are taken at the
+    mean count and are equal, and `rate_ratio` is the exact factor. A `lasting()` term's are for a change in one period,
+    whose effect stays. Each has a `_lower` and an `_upper`.
+    """
+    model = _model_of(fit)
+    labels = [each.label for each in model.design.coefficients if each.features]
+    if not labels:
+        raise ModelError("The formula has no covariate, so there are no effects. Add one.")
+    _tails(ci_prob)
+    table = intervals(fit, ci_prob, every=model.has_intercept)[["estimate", "lower", "upper"]]
+    columns: dict[str, np.ndarray] = {}
+    if model.has_intercept:
+        parts = {name: table.loc[[f"{name}[{label}]" for label in labels]] for name in ("immediate", "long_run")}
+    else:
+        change = table.loc[labels] * model.data.counts[model.units.row].mean()
+        parts = {"immediate": change, "long_run": change, "rate_ratio": np.exp(table.loc[labels])}
+    for name, part in parts.items():
+        columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), part.to_numpy().T, strict=True))
+    return pd.DataFrame(columns, index=pd.Index(labels, name="term"))

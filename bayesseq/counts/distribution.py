@@ -1,0 +1,128 @@
+"""The count likelihoods, for a user's own PyMC model.
+
+Each adds the scored counts to the enclosing `pm.Model` as an observed variable. The formula has no pooling: `beta`
+has a coefficient for each term, or a row of them for each of `counts.session_names`. Further keywords go to PyMC,
+such as `dims`; with `observed=None` the variable is free.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import pytensor.tensor as pt
+
+from bayesseq.counts import guide
+from bayesseq.counts.base import CountModel
+from bayesseq.counts.discounted import PEWMA, PoissonGamma
+from bayesseq.counts.integrated import IntegratedCounts
+from bayesseq.counts.par import PAR
+from bayesseq.data.counts import Counts
+from bayesseq.errors import ModelError
+
+
+def _coefficients(model: CountModel, beta: Any) -> Any:
+    if model.design.pooled:
+        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each series.")
+    labels, n_sessions = model.design.labels, model.data.n_sessions
+    tensor = pt.as_tensor(pt.zeros(0) if beta is None else beta).astype("float64")
+    shape = (n_sessions if tensor.ndim == 2 else 1, len(labels))
+    tensor = pt.atleast_2d(tensor)
+    if tensor.ndim > 2 or any(a not in (None, b) for a, b in zip(tensor.type.shape, shape, strict=True)):
+        raise ModelError(f"beta needs a value for each of {labels}, or a row of them for each of {n_sessions} series.")
+    return pt.specify_shape(tensor, shape)
+
+
+def _vector(name: str, value: Any) -> Any:
+    tensor = pt.atleast_1d(pt.as_tensor(value).astype("float64"))
+    if tensor.type.shape not in ((1,), (None,)):
+        raise ModelError(f"{name} has shape {tensor.type.shape}. Give one number, which all series share.")
+    return pt.specify_shape(tensor, 1)
+
+
+def _observe(name: str, model: CountModel, beta: Any, others: list[Any], kwargs: dict[str, Any]) -> Any:
+    likelihood = replace(model.likelihood, shapes=(beta.type.shape, *model.likelihood.shapes[1:]))
+    return likelihood.observe(name, beta, *others, **{"observed": likelihood.value} | kwargs)
+
+
+def poisson_gamma(
+    name: str,
+    counts: Counts,
+    formula: str,
+    *,
+    omega: Any,
+    beta: Any = None,
+    condition_on: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """The likelihood of `bs.PoissonGamma`."""
+    model = PoissonGamma(counts, formula, condition_on=condition_on)
+    return _observe(name, model, _coefficients(model, beta), [_vector("omega", omega)], kwargs)
+
+
+def pewma(
+    name: str,
+    counts: Counts,
+    formula: str,
+    *,
+    omega: Any,
+    beta: Any = None,
+    condition_on: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """The likelihood of `bs.PEWMA`."""
+    model = PEWMA(counts, formula, condition_on=condition_on)
+    return _observe(name, model, _coefficients(model, beta), [_vector("omega", omega)], kwargs)
+
+
+def par(
+    name: str,
+    counts: Counts,
+    formula: str,
+    *,
+    rho: Any,
+    beta: Any = None,
+    order: int | None = None,
+    variance: Any = "poisson",
+    condition_on: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """The likelihood of `bs.PAR`. The prior must keep `rho` from being negative, and its sum below 1."""
+    rho = pt.atleast_1d(pt.as_tensor(rho).astype("float64"))
+    if (order := order or rho.type.shape[0]) is None:
+        raise ModelError("The length of rho is not known in advance. Give it as order=.")
+    model = PAR(counts, formula, order=order, variance=variance, condition_on=condition_on)
+    return _observe(
+        name, model, _coefficients(model, beta), [pt.concatenate([rho, 1 - rho.sum(keepdims=True)])], kwargs
+    )
+
+
+def integrated_counts(
+    name: str,
+    counts: Counts,
+    formula: str,
+    *,
+    beta: Any = None,
+    kappa: Any = None,
+    sd_walk: Any = None,
+    phi: Any = None,
+    level_0: Any = None,
+    condition_on: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """The likelihood of `bs.IntegratedCounts`, and its path as the variable `<name>_log_level`.
+
+    `kappa` gives the gamma walk and `sd_walk` the log walk. Without `phi` the counts are Poisson.
+    """
+    if (kappa is None) == (sd_walk is None):
+        raise ModelError("Give either kappa=, for the gamma walk, or sd_walk=, for the log walk.")
+    model = IntegratedCounts(
+        counts,
+        formula,
+        family="poisson" if phi is None else "negative_binomial",
+        walk="log" if kappa is None else "gamma",
+        level_0=level_0,
+        condition_on=condition_on,
+    )
+    scale = _vector("sd_walk", sd_walk) if kappa is None else _vector("kappa", kappa)
+    arguments = [_coefficients(model, beta), scale, pt.zeros(0) if phi is None else _vector("phi", phi)]
+    path = guide.LAW.variable(f"{name}_log_level", len(model.past_history), arguments, model.guided_series)
+    return _observe(name, model, arguments[0], [*arguments[1:], path], kwargs)

@@ -1,0 +1,234 @@
+"""A deterministic filter for the level of a walk, which gives each count's density given only its past.
+
+Before each count, the log level is taken to be `mode + sigma * w`, where w has the density exp(-(e^qw - 1 - qw) / q^2)
+up to a constant (Prentice's log gamma). That is a normal at q = 0, and the level is a gamma at q = sigma, so one step
+from a known level is exact for both walks. The count is absorbed by quadrature. What is carried on is three cumulants:
+of the log level for the log walk, and of the level for the gamma walk. Both walks propagate those exactly.
+
+`settings` holds whether it is the gamma walk, the sd of the first log level (0 if the level before it is known),
+and then that level's mean for each session.
+"""
+
+import numpy as np
+
+from bayesseq.core.kernel import kernel
+from bayesseq.core.vectormath import exp
+from bayesseq.counts.series import Series
+from bayesseq.counts.special import LOG_ROOT_TWO_PI, excess, log1p_ratio, rising, stirling
+
+# The columns of the table: the prediction; what is carried on; the count's log density, less its gamma functions.
+MODE, SIGMA, Q, LOCATION, LOG_VARIANCE, SKEW, VALUE = range(7)
+# The inputs of a step. The first three are carried over, and at an opening the path's first value stands in for ETA.
+DRIFT, LOG_STEP, ETA, LOG_ALPHA = range(3, 7)
+COUNT, FIRST_COUNT, OPENING, FIRST_OPENING = range(4)  # kinds of step; the odd ones start from the first level's prior
+
+DIFFERENCE = 1e-4
+WIDE = 0.35  # beyond this sigma the tails are exponential, and Gauss-Hermite nodes do not reach them
+_z, _weights = np.polynomial.hermite_e.hermegauss(16)
+_t, _spacing = np.linspace(-4.5, 4.0, 64, retstep=True)
+_NODES = np.concatenate([_z, np.sinh(_t)])
+_LOG_WEIGHTS = np.concatenate([np.log(_weights) + _z**2 / 2, np.log(_spacing * np.cosh(_t))])
+
+
+@kernel
+def _from_level_moments(log_mean: float, carried: float, third: float, step: float) -> tuple[float, float, float]:
+    """For a level of mean 1, `carried` and `step` are variances, and `third` is its third cumulant over variance^2."""
+    variance = min(carried + step, 1e100)
+    share = min(carried / variance, 1.0)
+    third = third * share**2 + (1 - share) * (2 + share)
+    # The level to this power is a gamma. Where the level is all but dead, only a plain gamma can hold its variance.
+    power = 1 + max(-2.0, min(2.0, (2 - third) / (1 + variance))) / (1 + variance**2)
+    power = power if abs(power) > 1e-5 else 1e-5
+    shape = 1 / np.expm1(np.log1p(variance) * power**2) + (power - 1) / power
+    q = np.copysign(1 / np.sqrt(shape), power)
+    return log_mean - rising(1 / power, shape), q / power, q
+
+
+@kernel
+def _prediction(x: np.ndarray, gamma: bool, first: bool) -> tuple[float, float, float]:
+    if first:
+        return x[0], np.exp(x[1] / 2), 0.0
+    mean, carried = x[0] + x[DRIFT], np.exp(x[1])
+    if gamma:
+        return _from_level_moments(mean, carried, x[2], np.exp(min(x[LOG_STEP] - mean, 400.0)))
+    variance = carried + np.exp(x[LOG_STEP])
+    skew = x[2] * (carried / variance) * np.sqrt(carried / variance)
+    q = -skew / np.sqrt(1 + skew * skew / 2)
+    sigma = np.sqrt(variance / (1 + q**2 / 2 + q**4 / 6))
+    return mean + sigma * (q / 2 + q**3 / 12), sigma, q
+
+
+@kernel
+def updated(table: np.ndarray, gamma: bool) -> np.ndarray:
+    """The mode, sigma and q of each row's log level after its count."""
+    result, x = np.empty((3, len(table))), np.zeros(7)
+    x[LOG_STEP] = -np.inf
+    for t in range(len(table)):
+        x[0], x[1], x[2] = table[t, LOCATION], table[t, LOG_VARIANCE], table[t, SKEW]
+        result[0, t], result[1, t], result[2, t] = _prediction(x, gamma, np.bool_(False))
+    return result
+
+
+@kernel
+def _log_normaliser(sigma: float, q: float) -> float:
+    return np.log(sigma) + LOG_ROOT_TWO_PI + stirling(1 / (q * q))
+
+
+@kernel
+def _peak(log_mean: float, sigma: float, q: float, count: float, alpha: float, tilt: float) -> tuple[float, float]:
+    """The mode of the log level after the count, as a distance from the mode before it, and the sd there."""
+    if tilt:  # of the density times the level, where the gamma's shape is so small that its mode means nothing
+        distance = -np.log((1 / sigma**2 + (np.exp(log_mean) if count == 0 else 0.0)) / (1 + 1 / sigma**2))
+    elif count < 0:
+        return 0.0, sigma
+    else:
+        information = sigma**2 * (count + 0.5) / (1 + alpha * count)
+        distance = (np.log(count + 0.5) - log_mean) * information / (1 + information)
+    for _ in range(200):
+        w = distance / sigma
+        bend, mean = excess(q * w), exp(min(log_mean + distance, 300.0)) if count >= 0 else 0.0
+        shrink = 1 / (1 + alpha * mean)
+        slope = tilt - w * (1 + q * w * bend) / sigma + (max(count, 0.0) - mean) * shrink
+        curvature = exp(q * w) / sigma**2 + mean * shrink * (1 + alpha * count) * shrink
+        reach = 1 + abs(distance) / 8
+        distance += max(-reach, min(reach, slope / curvature))
+        if not slope * slope > 4e-4 * curvature:
+            break
+    return distance, 1 / np.sqrt(curvature)
+
+
+@kernel
+def _sums(
+    nodes: np.ndarray,
+    log_weights: np.ndarray,
+    peak: float,
+    scale: float,
+    sigma: float,
+    q: float,
+    mean: float,
+    count: float,
+    alpha: float,
+    origin: float,
+) -> tuple[float, float, float, float, float]:
+    """The log of the integrand at the peak, and four moments relative to it.
+
+    They are of the level over that at the peak, less `origin`; or if `origin` is negative, of its log.
+    """
+    inverse, tail = 1 / sigma, (1 + alpha * count) * mean
+    top = -((peak * inverse) ** 2) * excess(q * peak * inverse) - tail * log1p_ratio(alpha * mean)
+    total, first, second, third = 0.0, 0.0, 0.0, 0.0
+    for k in range(len(nodes)):
+        step = min(scale * nodes[k], 100.0)
+        w, ratio = (peak + step) * inverse, exp(step)
+        value = count * step - w * w * excess(q * w) - tail * ratio * log1p_ratio(alpha * mean * ratio)
+        weight, x = exp(value - top + log_weights[k]), step if origin < 0 else ratio - origin
+        total += weight
+        first += weight * x
+        second += weight * x * x
+        third += weight * x * x * x
+    return top, total, first, second, third
+
+
+@kernel
+def _step(x: np.ndarray, count: float, kind: int, gamma: bool, wide: bool) -> tuple[float, float, float, float]:
+    """What is carried on, and the log density of the count (or, at an opening, of the log level)."""
+    mode, sigma, q = _prediction(x, gamma, kind % 2 == 1)
+    constant = _log_normaliser(sigma, q)
+    if kind >= OPENING:
+        w = (x[ETA] - mode) / sigma
+        return 0.0, 0.0, 0.0, -w * w * excess(q * w) - constant
+    alpha, dying = np.exp(x[LOG_ALPHA]), gamma and min(sigma, q) > 1 and count <= 0
+    peak, sd = _peak(mode + x[ETA], sigma, q, count, alpha, 1.0 * dying)
+    low, high, scale = (16, len(_NODES), min(sd, 1 + sd / 5)) if wide else (0, 16, sd)
+    nodes, log_weights = _NODES[low:high], _LOG_WEIGHTS[low:high]
+    log_mean, seen = mode + x[ETA] + peak, max(count, 0.0)
+    mean, origin = np.exp(min(log_mean, 300.0)) if count >= 0 else 0.0, 1.0 - dying if gamma else -1.0
+    top, total, first, second, third = _sums(nodes, log_weights, peak, scale, sigma, q, mean, seen, alpha, origin)
+    if dying:  # most of the mass lies below the lowest node, where a zero is certain
+        prior_top, prior_total, _, _, _ = _sums(nodes, log_weights, peak, scale, sigma, q, 0.0, 0.0, alpha, origin)
+        total += np.exp(constant - top) / scale - prior_total * np.exp(prior_top - top)
+    value = top + seen * log_mean + np.log(total * scale) - constant
+    first, second, third = first / total, second / total, third / total
+    variance = second - first * first
+    third = (third - 3 * first * second + 2 * first**3) / variance
+    if gamma:
+        level = origin + first
+        return mode + peak + np.log(level), np.log(variance / level / level), third * (level / variance), value
+    return mode + peak + first, np.log(variance), third / np.sqrt(variance), value
+
+
+@kernel
+def _load(x: np.ndarray, table: np.ndarray, series: Series, s: int, t: int) -> bool:
+    """Put what row t inherits into x. Returns whether the row starts from the first level's prior."""
+    if t > series.bounds[s, 1]:
+        x[0], x[1], x[2] = table[t - 1, LOCATION], table[t - 1, LOG_VARIANCE], table[t - 1, SKEW]
+        return False
+    x[0], x[1], x[2] = series.settings[2 + s], 2 * np.log(series.settings[1]), 0.0
+    return series.settings[1] > 0
+
+
+@kernel
+def _stop(series: Series, s: int, opening: np.ndarray) -> int:
+    _, _, begin, end = series.bounds[s]
+    return end if len(opening) == 0 else (begin + 1 if begin < end else 0)
+
+
+@kernel
+def run(
+    eta: np.ndarray, drift: np.ndarray, log_step: float, log_alpha: float, series: Series, opening: np.ndarray
+) -> np.ndarray:
+    """The table. `log_step` is the log of a step's variance at level 1, and alpha is 1 / phi.
+
+    Given each session's `opening`, the first log level past its history, it stops there and scores that value.
+    """
+    table, x, gamma = np.empty((len(eta), 7)), np.empty(7), series.settings[0] > 0
+    x[LOG_STEP], x[LOG_ALPHA] = log_step, log_alpha
+    for s in range(len(series.bounds)):
+        for t in range(series.bounds[s, 1], _stop(series, s, opening)):
+            first, opens = _load(x, table, series, s, t), len(opening) > 0 and t == series.bounds[s, 2]
+            x[DRIFT], x[ETA] = drift[t], opening[s] if opens else eta[t]
+            table[t, MODE], table[t, SIGMA], table[t, Q] = _prediction(x, gamma, first)
+            result = _step(x, series.counts[t], OPENING * opens + first, gamma, table[t, SIGMA] > WIDE)
+            table[t, LOCATION], table[t, LOG_VARIANCE], table[t, SKEW], table[t, VALUE] = result
+    return table
+
+
+@kernel
+def pull_back(
+    weights: np.ndarray,
+    eta: np.ndarray,
+    drift: np.ndarray,
+    log_step: float,
+    log_alpha: float,
+    series: Series,
+    opening: np.ndarray,
+    table: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """The gradient of the rows' weighted values. The chain rule runs over each step's own central differences."""
+    by_eta, by_drift, by_step, by_alpha = np.zeros(len(eta)), np.zeros(len(eta)), 0.0, 0.0
+    x, slopes, gamma, lasting = np.empty(7), np.zeros(7), series.settings[0] > 0, series.lasting.any()
+    x[LOG_STEP], x[LOG_ALPHA] = log_step, log_alpha
+    for s in range(len(series.bounds)):
+        slopes[:] = 0.0
+        for t in range(_stop(series, s, opening) - 1, series.bounds[s, 1] - 1, -1):
+            first, opens = _load(x, table, series, s, t), len(opening) > 0 and t == series.bounds[s, 2]
+            x[DRIFT], x[ETA] = drift[t], opening[s] if opens else eta[t]
+            kind, wide, seeds = OPENING * opens + first, table[t, SIGMA] > WIDE, (slopes[0], slopes[1], slopes[2])
+            for i in range(7):
+                inherited = i < DRIFT and t == series.bounds[s, 1]
+                unused = (i == DRIFT and not lasting) or (first and i < ETA) or (opens and i == LOG_ALPHA)
+                slopes[i], centre = 0.0, x[i]
+                if inherited or unused or centre == -np.inf:
+                    continue
+                step = DIFFERENCE * (min(table[t, SIGMA], 1.0) if opens and i in (0, DRIFT, ETA) else 1.0)
+                x[i] = centre + step
+                ahead = _step(x, series.counts[t], kind, gamma, wide)
+                x[i] = centre - step
+                behind = _step(x, series.counts[t], kind, gamma, wide)
+                x[i], change = centre, weights[t] * (ahead[3] - behind[3])
+                for j in range(3):
+                    change += seeds[j] * (ahead[j] - behind[j])
+                slopes[i] = change / (2 * step)
+            by_eta[t], by_drift[t] = slopes[ETA], slopes[DRIFT]
+            by_step, by_alpha = by_step + slopes[LOG_STEP], by_alpha + slopes[LOG_ALPHA]
+    return by_eta, by_drift, by_step, by_alpha
