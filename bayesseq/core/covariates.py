@@ -14,6 +14,7 @@ from bayesseq.errors import DataError, ModelError, listing, suggestion
 
 FUNCTIONS = ("C", "log", "log1p", "scale")
 MOST_LEVELS = 5_000
+_LIKE_A_NUMBER = r"[-+($€£ ]*(?:0[.,]|0$|[1-9.])[\d.,' ]*(?:[eE][-+]?\d+)?[-)%$€£ ]*"
 
 Learn = Callable[[str, Callable[[], Any]], Any]  # `Contract.learn`
 
@@ -109,7 +110,7 @@ def _is_categorical(column: Column) -> bool:
         return True
     # Text that is mostly numbers is a damaged measurement far more often than a set of categories.
     codes, levels = encode(values)
-    looks_numeric = np.append(pd.Series(levels, dtype=str).str.fullmatch(r"[-+]?(?!0\d)[\d.,]+([eE][-+]?\d+)?"), False)
+    looks_numeric = np.append(pd.Series(levels, dtype=str).str.fullmatch(_LIKE_A_NUMBER), False)
     return not looks_numeric[codes].sum() > 0.5 * (codes >= 0).sum()
 
 

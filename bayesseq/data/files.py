@@ -136,20 +136,24 @@ def _labels(text: pd.Series) -> pd.Series:
     return text.astype("int64") if text.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() else text.mask(text == "")
 
 
+def _numbers(values: pd.Series, decimal: str, thousands: str) -> pd.Series | None:
+    """The values under one convention, or None unless all of them follow it."""
+    whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)"
+    pattern = rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|[iI]nf)"
+    if not values.dropna().str.fullmatch(pattern).all():
+        return None
+    return pd.to_numeric(values.str.replace(f"[{thousands} ']", "", regex=True).str.replace(decimal, "."))
+
+
 def _typed(text: pd.Series, separator: str) -> pd.Series:
     """Numbers if every filled cell is one beyond doubt. Doubtful columns stay text, and are refused if used."""
     codes, distinct = pd.factorize(text)
-    values = pd.Series(distinct).str.replace("\N{MINUS SIGN}", "-")
-    values = values.mask(values.str.lower().isin(NO_NUMBER))
-    filled = values.dropna()
-    if len(filled) and filled.str.lower().isin(["true", "false"]).all():
-        values = values.str.lower().map({"true": "1", "false": "0"})
-    elif filled.empty or filled.str.match(r"0\d+$").any() or not filled.str.fullmatch(r"[-+\d.,eE]+|-?[iI]nf").all():
-        return text.mask(text == "")
-    with_comma, with_point = (filled[filled.str.contains(mark, regex=False)] for mark in ",.")
-    marked = with_comma if len(with_comma) or separator != ";" else with_point
-    could_be_thousands = len(marked) and marked.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}").all()
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    if could_be_thousands or (len(with_comma) and len(with_point)) or numbers.count() < len(filled):
-        return text.mask(text == "")
-    return pd.Series(numbers.to_numpy()[codes], index=text.index)
+    values = pd.Series(distinct).str.replace("\N{MINUS SIGN}", "-").str.replace("[\xa0\u202f]", " ", regex=True)
+    values = values.mask((lowered := values.str.lower()).isin(NO_NUMBER))
+    if lowered[values.notna()].isin(["true", "false"]).all():
+        values = lowered.map({"true": "1", "false": "0"})
+    numbers = _numbers(values, ".", ",") if values.notna().any() else None
+    if values.notna().any() and (separator == ";" or values.str.contains(",", regex=False).any()):
+        other = _numbers(values, ",", ".")
+        numbers = other if numbers is None else numbers if other is None or other.equals(numbers) else None
+    return text.mask(text == "") if numbers is None else pd.Series(numbers.to_numpy()[codes], index=text.index)

@@ -85,3 +85,16 @@ def test_a_mark_that_may_be_for_thousands_is_not_guessed(text, tmp_path):
     (tmp_path / "turns.csv").write_text(text)
     with pytest.raises(bs.DataError, match=r"row 2, column 'z'.*1.234.*Write it like"):
         bs.RecurrentMultinomial(bs.Turns(tmp_path / "turns.csv"), "lag(1):z")
+
+
+@pytest.mark.parametrize("cells", [('"1,234.5"', "2"), ('"1.234,5"', "2"), ('"1 234,5"', '"2,0"'), ("1.2345e3", "2.")])
+def test_thousands_marks_are_read_where_the_column_leaves_no_doubt(cells, tmp_path):
+    (tmp_path / "turns.csv").write_text(f"speaker,z\nA,{cells[0]}\nB,{cells[1]}\n")
+    assert rows(tmp_path / "turns.csv") == [["A", 1234.5], ["B", 2.0]]
+
+
+@pytest.mark.parametrize("form", ["${}", "{} %", "({})"])
+def test_decorated_numbers_are_not_taken_for_categories(form):
+    frame = pd.DataFrame({"speaker": list("ABAB"), "z": [form.format(each) for each in (1, 2, 1.5, 2)]})
+    with pytest.raises(bs.DataError, match=r"row 0, column 'z'.*Write it like"):
+        bs.RecurrentMultinomial(bs.Turns(frame), "lag(1):z")
