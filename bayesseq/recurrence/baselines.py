@@ -11,10 +11,18 @@ from bayesseq.data.turns import Turns
 
 MEANINGS = {
     "pooled": "a speaker's effect plus a deviation in each session, with learned spreads",
+    "apart": "a speaker's effect with a learned spread. Nobody attends twice, so there are no deviations by session",
     "session": "one for each speaker in each session",
     "shared": "one for each speaker",
     None: "none",
 }
+
+
+def suited(turns: Turns, kind: str | None) -> str | None:
+    """The kind of baseline that is asked for, without the levels that these data cannot tell apart."""
+    if kind and turns.n_sessions == 1:
+        return "shared"
+    return "apart" if kind == "pooled" and turns.n_seats == len(turns.speakers) else kind
 
 
 def baselines(turns: Turns, kind: str | None, scored: np.ndarray) -> tuple[list[Parameter], Argument]:
@@ -41,6 +49,8 @@ def baselines(turns: Turns, kind: str | None, scored: np.ndarray) -> tuple[list[
         )
         prior = Prior("Normal", mu=0, sigma=Learned(scale.name))
         parameters += [scale, Parameter(name, dict(coords), headline=False, prior=prior, role="group", contrasts=sets)]
+    if kind == "apart":
+        return parameters[:2], Argument({"baseline": turns.seat_speaker}, turns.seat_session)
     return parameters, Argument({"baseline": turns.seat_speaker, "baseline_session": seats}, turns.seat_session)
 
 

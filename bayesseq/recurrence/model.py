@@ -67,7 +67,7 @@ class RecurrentMultinomial(TurnModel):
         condition_on: int = 0,
         exogenous: str | Sequence[str] = (),
     ) -> None:
-        require_choice("baseline", baseline, list(baselines.MEANINGS))
+        require_choice("baseline", baseline, ["pooled", "session", "shared", None])
         require_choice("repeats", repeats, [True, False])
         super().__init__(
             turns,
@@ -134,8 +134,7 @@ class RecurrentMultinomial(TurnModel):
 
     @property
     def _baseline(self) -> str | None:
-        kind = self.options["baseline"]
-        return self.learn("baseline", lambda: "shared" if kind and self.data.n_sessions == 1 else kind)
+        return self.learn("baseline", lambda: baselines.suited(self.data, self.options["baseline"]))
 
     @cached_property
     def _baselines(self) -> tuple[list[Parameter], Argument]:

@@ -6,6 +6,7 @@ from scipy.special import logsumexp
 
 from bayesseq.core.contract import Contract
 from bayesseq.errors import ModelError, SamplingWarning, warn
+from bayesseq.inference.conditional import sharpened
 from bayesseq.inference.posterior import Posterior
 from bayesseq.workflow.fit import Fit
 
@@ -31,7 +32,7 @@ def marginal_likelihood(fit: Fit, rng: np.random.Generator) -> tuple[float, floa
         raise ModelError(f"{fit.n_draws} draws are too few for a marginal likelihood. Fit again with at least 1,000.")
     posterior = Posterior(fit.model)
     positions = np.array([posterior.unconstrain(values) for values in fit.draws()])
-    transport = fit.model.find_transport(posterior, positions[0])
+    transport = sharpened(posterior, fit.model.find_transport(posterior, positions[0]), retry=True)
     white, density = transport.whiten(positions).reshape(*fit.shape, -1), transport.density(posterior.full)
     # The proposal is fitted to the first third of each chain, and the bridge uses the rest.
     early, late = (part.reshape(-1, posterior.size) for part in np.split(white, [fit.shape[1] // 3], axis=1))

@@ -20,6 +20,7 @@ from bayesseq.errors import (
     require_share,
     warn,
 )
+from bayesseq.inference.conditional import sharpened
 from bayesseq.inference.convergence import check_convergence
 from bayesseq.inference.nuts import run_nuts
 from bayesseq.inference.point import standard_errors
@@ -148,6 +149,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
         "Ask for fewer draws, or use fit('map').",
     )
     transports = [model.find_transport(posterior, s) for s in _positions(model, posterior, starts[: settings.chains])]
+    transports = [sharpened(posterior, each) for each in transports]
     record = _separated(model, method)
     if method == "laplace":
         if transports[0].root is None:
@@ -164,6 +166,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     attempts = [(tune, accept), (max(4 * tune, 500), max(accept, 0.97))]
     for attempt, (tune, accept) in enumerate(attempts):
         sample = _sample if method == "nuts" else _temper
+        transports = [sharpened(posterior, each, retry=True) if attempt else each for each in transports]
         positions, statistics, report = sample(
             posterior, transports, replace(settings, tune=tune, target_accept=accept), rng
         )

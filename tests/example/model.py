@@ -46,7 +46,7 @@ SCORE = Score(forward, backward, Index, arguments=[2], work=[1])
 
 class Measured(bs.Model):
     data_type = bs.Turns
-    concave = False
+    concave = property(lambda self: self.options["power"] == 1)
 
     def __init__(self, turns, formula, *, power=1, pooling="normal", priors=None, ridge=None):
         super().__init__(turns, formula=formula, power=power, pooling=pooling, priors=priors, ridge=ridge)

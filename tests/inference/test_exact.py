@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import bayesseq as bs
+from bayesseq.inference.conditional import ConditionalTransport, sharpened
 from bayesseq.inference.curvature import Layout, curvature
 from bayesseq.inference.marginal import Marginal
 from bayesseq.inference.posterior import Posterior
@@ -183,8 +184,12 @@ def test_the_laplace_marginals_gradient(posterior):
     np.testing.assert_allclose(laplace(position)[1][~inner], differences[~inner], atol=1e-4)
 
 
-def test_the_transport_is_an_exact_change_of_variables(posterior):
+@pytest.mark.parametrize("conditional", [False, True])
+def test_the_transport_is_an_exact_change_of_variables(posterior, conditional):
     transport = posterior.model.find_transport(posterior, posterior.start())
+    if conditional:
+        transport = sharpened(posterior, transport)
+        assert isinstance(transport, ConditionalTransport)
     white, density = np.random.default_rng(0).normal(size=posterior.size), transport.density(posterior.full)
     position = transport.positions(white)
     np.testing.assert_allclose(transport.whiten(position[None])[0], white, atol=1e-8)

@@ -245,3 +245,17 @@ def test_all_of_fomc_fits_with_clean_diagnostics(tmp_path):
     assert (az.loo(fit.idata).pareto_k < 0.7).mean() > 0.999
     fit.save(tmp_path / "fit.nc")
     assert bs.load(tmp_path / "fit.nc").idata.equals(fit.idata)
+
+
+@pytest.mark.parametrize(
+    ("sessions", "turns", "regulars", "guests"), [(2, 300, 3, 0), (3, 1000, 4, 0), (20, 150, 1, 4), (20, 150, 0, 5)]
+)
+def test_pooled_baselines_mix_with_few_sessions_few_speakers_or_guests(sessions, turns, regulars, guests):
+    rng, rows = np.random.default_rng(1), []
+    for session in range(sessions):
+        names = [*map(str, range(regulars)), *(f"{session}-{k}" for k in range(guests))]
+        weights = np.exp(np.linspace(-1, 1, len(names)) + rng.normal(0, 0.3, len(names)))
+        rows += [(session, each) for each in rng.choice(names, turns, p=weights / weights.sum())]
+    table = model_of("lag(1:2)", pd.DataFrame(rows, columns=["session", "speaker"])).fit(random_seed=1).summary()
+    assert table["ess_bulk"].min() > 1000
+    assert ("sd_baseline_session" in table.index) == (regulars > 0)
