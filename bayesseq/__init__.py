@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from bayesseq import counts, distributions, recurrence, relational
+from bayesseq import counts, distributions, measure, recurrence, relational
 from bayesseq.core.priors import Prior
 from bayesseq.counts import PAR, PEWMA, IntegratedCounts, PoissonGamma
 from bayesseq.data.counts import Counts
@@ -52,6 +52,7 @@ __all__ = [
     "distributions",
     "fit_sessions",
     "load",
+    "measure",
     "permutation_test",
     "plot_calibration_curve",
     "plot_compare",

@@ -42,6 +42,13 @@ def read_table(given: Any, what: str, keys: Iterable[str | None], labels: Iterab
     return Table(frame, source)
 
 
+def cache_folder() -> Path:
+    """Where downloads and measurements are kept: `BAYESSEQ_CACHE`, or else the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("BAYESSEQ_CACHE") or platformdirs.user_cache_dir("bayesseq")).expanduser()
+
+
 def _as_frame(given: Any, what: str) -> pd.DataFrame:
     frame = given.to_pandas() if hasattr(given, "to_pandas") else given
     if not isinstance(frame, pd.DataFrame):
