@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from bayesseq import counts, distributions, measure, recurrence, relational
+from bayesseq import counts, datasets, distributions, measure, recurrence, relational
 from bayesseq.core.priors import Prior
 from bayesseq.counts import PAR, PEWMA, IntegratedCounts, PoissonGamma
 from bayesseq.data.counts import Counts
@@ -49,6 +49,7 @@ __all__ = [
     "compare",
     "counts",
     "cross_validate",
+    "datasets",
     "distributions",
     "fit_sessions",
     "load",

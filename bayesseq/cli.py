@@ -15,12 +15,11 @@ import numpy as np
 
 import bayesseq as bs
 from bayesseq.core.formula import Factor, parse
+from bayesseq.datasets.simulations import families
 from bayesseq.workflow import display, saving, summary
 from bayesseq.workflow.fitting import METHODS
 
-FAMILIES = {
-    name: module for name, module in vars(bs).items() if inspect.ismodule(module) and hasattr(module, "example")
-}
+FAMILIES = families()
 MODELS = [
     each for each in vars(bs).values() if inspect.isclass(each) and issubclass(each, bs.Model) and each is not bs.Model
 ]

@@ -107,17 +107,25 @@ def _sheet_cells(path: Path, keys: set[str]) -> pd.DataFrame:
     return cells.set_axis(cells.index + 1).iloc[_header_row(cells.head(50).to_numpy(), keys) :]
 
 
-def _text_cells(path: Path, keys: set[str]) -> tuple[pd.DataFrame, str]:
+def read_text(path: Path) -> str:
+    """A text file, which may be gzipped."""
     from charset_normalizer import from_bytes
 
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        raw = b"".join(block for block, _ in zip(iter(lambda: file.read(2**24), b""), range(128), strict=False))
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            raw = b"".join(block for block, _ in zip(iter(lambda: file.read(2**24), b""), range(128), strict=False))
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path.name} cannot be read as a table or transcript ({error}). Save it again.") from error
     if len(raw) >= MOST_BYTES:
         raise DataError(f"{path.name} holds over 2 GB of text. Save the columns that you need as Parquet.")
     decoded = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None:
-        raise DataError(f"{path.name} is not text that can be read. Save it as CSV in UTF-8.")
-    lines = re.split(r"\r\n|\r|\n", str(decoded), maxsplit=50)
+        raise DataError(f"{path.name} is not text that can be read. Save it as plain text or CSV, in UTF-8.")
+    return str(decoded)
+
+
+def _text_cells(path: Path, keys: set[str]) -> tuple[pd.DataFrame, str]:
+    lines = re.split(r"\r\n|\r|\n", read_text(path), maxsplit=50)
     top = _header_row((re.split(f"[{SEPARATORS}]", line.replace('"', "")) for line in lines[:50]), keys)
     try:
         separator = csv.Sniffer().sniff(lines[top], SEPARATORS).delimiter

@@ -1,5 +1,6 @@
 """Who spoke when."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,6 +12,7 @@ from bayesseq.data import reshaping
 from bayesseq.data.base import Column, SessionData, agree, main_column, reconcile, side_column, warn_of_near_duplicates
 from bayesseq.data.files import read_table
 from bayesseq.data.table import Table, encode, fold, sorted_labels
+from bayesseq.data.transcripts import read_transcripts
 from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
 
 if TYPE_CHECKING:
@@ -75,6 +77,40 @@ class Turns(SessionData):
         warn_of_near_duplicates(self.session_names, "sessions")
         if options["session"] is None and (column := main.find(*SESSION_LIKE)) and main[column].nunique() > 1:
             warn(f"All turns count as one session. If '{column}' names the sessions, pass session='{column}'.")
+
+    @classmethod
+    def from_transcript(
+        cls,
+        source: Any,
+        *,
+        format: Literal["text", "vtt", "jsonl"] | None = None,
+        pattern: str | re.Pattern[str] | None = None,
+        speakers: Iterable[str] | None = None,
+        merge: bool | None = None,
+        actors: Any = None,
+        sessions: Any = None,
+        missing: Literal["error", "keep"] = "error",
+    ) -> "Turns":
+        """Turns with their `text`, `words` and `line`, from "NAME: text" files, WebVTT, or JSON Lines chat logs.
+
+        Parameters
+        ----------
+        source
+            A file, a folder, a list of them, or a dict of each session's text. A file is a session.
+        format
+            By default, from each file's name.
+        pattern
+            For other layouts, a regular expression with a group `speaker`. A turn runs from one match to the next,
+            unless there is a group `text`. Other named groups become columns.
+        speakers
+            The only names that can start a turn, where speech has colons too.
+        merge
+            Whether a speaker's consecutive turns become one. By default they do in WebVTT, whose cues are short.
+        """
+        frame, notes, kind = read_transcripts(source, format, pattern, speakers, missing)
+        turns = cls(frame, actors=actors, sessions=sessions, missing=missing)
+        turns = cls.restore(turns.unsorted_tables(), turns.options, {"prepared": notes})
+        return turns.merge_repeats() if (kind == "vtt" if merge is None else merge) else turns
 
     def _order(self, main: Table) -> np.ndarray | None:
         return None if self.options["order"] is None else main.moments(self.options["order"]).to_numpy()

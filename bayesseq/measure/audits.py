@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from bayesseq.data.table import as_label, encode, fold
 from bayesseq.data.turns import Turns
-from bayesseq.errors import DataError, ModelError, require_share, warn
+from bayesseq.errors import DataError, ModelError, generator, require_share, warn
 from bayesseq.measure.batches import Cache
 from bayesseq.measure.columns import labels_of, table_of, texts_of
 from bayesseq.measure.markers import MARKERS, swap_markers
@@ -49,7 +49,7 @@ def agreement(
     a, b = np.where(codes < 0, len(names) + np.repeat([0, 1], n), codes).reshape(2, n)
     cluster = np.arange(n) if sessions is None else pd.factorize(pd.Series(list(sessions)), use_na_sentinel=False)[0]
     cluster = cluster if cluster.max() + 1 >= FEWEST_SESSIONS else np.arange(n)
-    size, rng = cluster.max() + 1, np.random.default_rng(random_seed)
+    size, rng = cluster.max() + 1, generator(random_seed)
     tallies = [sparse.csr_array((np.ones(n), (cluster, each)), shape=(size, len(names) + 2)).T for each in (a, b)]
     equal = np.bincount(cluster, a == b)
 

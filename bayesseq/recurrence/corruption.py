@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesseq.core.parameters import Values
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError, require_choice, require_count
+from bayesseq.errors import ModelError, generator, require_choice, require_count
 from bayesseq.recurrence import replicates
 from bayesseq.recurrence.base import TurnModel, turn_model
 from bayesseq.workflow.fit import Fit
@@ -39,7 +39,7 @@ def robustness(
     and in the `original` data; and its estimates. Rate 0 is the original fit. A refit that failed has gaps.
     `plot_robustness` draws the table.
     """
-    model, rng = turn_model(fit, "robustness"), np.random.default_rng(random_seed)
+    model, rng = turn_model(fit, "robustness"), generator(random_seed)
     kinds, rates, n = np.atleast_1d(kinds).tolist(), np.atleast_1d(rates).tolist(), require_count("n", n)
     if not kinds or not rates:
         raise ModelError("robustness() needs at least one kind and one rate.")
@@ -88,7 +88,7 @@ def corrupt(turns: Turns, kind: str, rate: float, *, random_seed: Any = None) ->
     """
     _require_errors(kind, rate)
     turns.require_speakers()
-    return _corrupted(turns, replicates.column_rules(turns, {}), kind, rate, np.random.default_rng(random_seed))
+    return _corrupted(turns, replicates.column_rules(turns, {}), kind, rate, generator(random_seed))
 
 
 def _require_errors(kind: Any, rate: Any) -> None:

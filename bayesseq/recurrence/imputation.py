@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import DataError, require_count
+from bayesseq.errors import DataError, generator, require_count
 from bayesseq.recurrence.base import turn_model
 from bayesseq.workflow.fit import Fit
 
@@ -21,7 +21,7 @@ def impute(fit: Fit, *, all: bool = False, sweeps: int = 100, random_seed: Any =
     Gaps within reach of each other are resolved together, by so many `sweeps` of a Gibbs sampler. Each sweep uses
     another posterior draw. For a point fit, the probabilities of a gap that stands alone are exact.
     """
-    model, rng = turn_model(fit, "impute"), np.random.default_rng(random_seed)
+    model, rng = turn_model(fit, "impute"), generator(random_seed)
     turns, sweeps = model.data, require_count("sweeps", sweeps)
     sizes = np.diff(turns.seat_starts)[turns.session_of]
     gaps, wanted = np.flatnonzero(turns.seat_of < 0), turns.scored()
