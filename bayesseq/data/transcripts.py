@@ -19,12 +19,13 @@ from bayesseq.errors import DataError, listing, require_choice, warn
 SUFFIXES = {".txt": "text", ".vtt": "vtt", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _TIME = r"\d{1,3}:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 LABEL = re.compile(
-    rf"^[^\S\n]{{0,40}}(?:[\[(]?(?P<before>{_TIME})[\])]?[ \t-]{{1,8}})?"
+    rf"^[^\S\n]{{0,40}}(?:[\[(]?(?P<before>{_TIME})[\])]?[ \t-]{{1,8}})?(?:>> ?|(?P<bold>\*\*))?"
     rf"(?P<speaker>(?!{_TIME})[^\W_][^:\n\N{{FULLWIDTH COLON}}]{{0,59}}?)"
     rf"[^\S\n]{{0,8}}(?:[\[(](?P<after>{_TIME})[\])] ?)?"
-    r"(?::(?!//)(?!(?<=\d:)\d)|\N{FULLWIDTH COLON})",
+    r"(?(bold)(?:\*\*)?)(?::(?!//)(?!(?<=\d:)\d)|\N{FULLWIDTH COLON})(?(bold)(?:\*\*)?)",
     re.MULTILINE,
 )
+INVISIBLE = re.compile(r"\x1b\[[\d;]*m|^[\ufeff\u200b\u200e\u200f]+", re.MULTILINE)  # they would hide a label
 _STAMP = r"((?:\d{1,6}:)?\d\d?:\d\d?[.,]\d{1,6})"
 TIMING = re.compile(rf"\s*{_STAMP}\s*-->\s*{_STAMP}")
 PARTICLES = {"van", "von", "der", "den", "de", "del", "da", "di", "du", "la", "le", "bin", "al", "el", "of", "and"}
@@ -102,7 +103,7 @@ def read_transcripts(
 
 def _documents(source: Any, format: str | None, notes: list[str]) -> Iterator[Document]:
     def document(session: str, name: str, text: str, usual: str) -> Document:
-        text = re.sub(r"\r\n?", "\n", text).removeprefix("\N{BYTE ORDER MARK}")
+        text = INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text))
         return Document(session, name, text, format or ("vtt" if text.lstrip().startswith("WEBVTT") else usual))
 
     wanted = "Give a path, a folder, a list of paths, or a dict of each session's text."

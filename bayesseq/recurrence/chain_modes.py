@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesseq.core.parameters import Values
-from bayesseq.inference.curvature import Layout, Root
+from bayesseq.inference.curvature import Arrow, Layout, Root
 from bayesseq.inference.identify import FAINT_RIDGE
 from bayesseq.inference.mode import maximise
 from bayesseq.inference.point import Point
@@ -81,6 +81,12 @@ class Search:
                 distinct.append(each)
         return distinct
 
+    def rough_root(self, shares: Shares) -> Root:
+        """Of the covariance in PyMC's coordinates, as if each turn's lag were known: a block for each simplex."""
+        head, blocks = map(_dirichlet_precision, self.parts(shares)[1])
+        block = np.repeat(np.arange(-1, len(blocks)), [len(head), *[blocks.shape[1]] * len(blocks)])
+        return Arrow(Layout(block), head, blocks, np.zeros((*blocks.shape[:2], len(head)))).root()
+
     def point(self, labels: list[str]) -> Point:
         """The highest mode. `labels` names the weights, if there are several, and then the cells."""
         rough = max((self.climb(each, MOST_STEPS) for each in self.modes()), key=lambda each: each.objective)
@@ -135,6 +141,12 @@ def _free(logs: np.ndarray, n: int, width: int) -> np.ndarray:
     return _joined(
         *((each - each.mean(-1, keepdims=True))[..., :-1] for each in (logs[:n], logs[n:].reshape(-1, width)))
     )
+
+
+def _dirichlet_precision(counts: np.ndarray) -> np.ndarray:
+    width = counts.shape[-1]
+    to_logs, shares = np.vstack([np.eye(width - 1), -np.ones(width - 1)]), _normalised(counts)
+    return to_logs.T @ (counts[..., None] * (np.eye(width) - shares[..., None, :])) @ to_logs
 
 
 def _free_root(root: Root, moves: np.ndarray, n: int, width: int) -> Root:

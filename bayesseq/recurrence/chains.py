@@ -22,7 +22,7 @@ from bayesseq.inference.transport import Transport, whitening
 from bayesseq.recurrence import chain_kernels as kernels
 from bayesseq.recurrence import replicates
 from bayesseq.recurrence.base import TurnModel
-from bayesseq.recurrence.chain_modes import Search
+from bayesseq.recurrence.chain_modes import Search, Shares
 from bayesseq.recurrence.history import seats_of_value
 from bayesseq.recurrence.terms import MOST_LAG
 from bayesseq.workflow.fit import Fit
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 500_000
 MOST_MIXED_CELLS = 4_096  # mixing needs a dense Hessian
+MOST_WHITENED_DENSELY = 1_000
 
 
 class TransitionModel(TurnModel):
@@ -189,8 +190,12 @@ class TransitionModel(TurnModel):
         return {}
 
     def find_transport(self, posterior: Posterior, start: np.ndarray) -> Transport:
-        if self._n_components > 1:
+        if self._n_components > 1 and posterior.size <= MOST_WHITENED_DENSELY:
             return super().find_transport(posterior, start)
+        if self._n_components > 1:  # each step would spend its time on the dense root
+            weights, matrix = self.arguments_at(posterior.constrain(start))
+            root = self._search(0.0).rough_root(Shares(weights, matrix))
+            return Transport(whitening(start, root, posterior.unit))
         rows = Layout(np.arange(posterior.size) // (len(self._spoken) - 1))  # they are independent
         mode = maximise(posterior.full, start, rows, posterior.unit, tolerance=1e-4)
         return Transport(whitening(mode.position, mode.root, posterior.unit), root=mode.root)

@@ -153,7 +153,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     record = _separated(model, method)
     if method == "laplace":
         if transports[0].root is None:
-            raise ModelError("The posterior has no proper mode for Laplace's method to use. Use fit('nuts').")
+            raise ModelError("Laplace's method finds no proper mode, or too many parameters. Use fit('nuts').")
         white = rng.standard_normal((settings.chains, settings.draws, posterior.size))
         return Fit.from_values(model, model.align(posterior.constrain(transports[0].positions(white))), record)
 

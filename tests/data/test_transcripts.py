@@ -80,6 +80,11 @@ def test_names_as_people_write_them(names):
     assert said(read("".join(f"{name}: 2 things.\n" for name in names))) == [(name, "2 things.") for name in names]
 
 
+def test_decorated_labels_are_not_taken_for_speech():
+    lines = ["\x1b[31mAda:\x1b[0m a", "\u200eBo: a", "**Cy:** a", "**Di**: a", ">> Ed: a", "Flo\N{FULLWIDTH COLON}a"]
+    assert said(read("\n".join(lines))) == [(name, "a") for name in ("Ada", "Bo", "Cy", "Di", "Ed", "Flo")]
+
+
 def test_captions_merge_into_turns():
     turns = read(VTT)
     assert said(turns) == [

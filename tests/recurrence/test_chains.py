@@ -183,6 +183,15 @@ def test_nuts_gives_the_conjugate_posterior():
     np.testing.assert_allclose(table["mean"], (exact / exact.sum(axis=1, keepdims=True)).ravel(), atol=0.012)
 
 
+def test_whitening_by_blocks_samples_the_same_posterior(monkeypatch):
+    model = bs.MixtureTransition(reference_states(), order=3)
+    dense = model.fit(random_seed=1, progressbar=False).summary(all=True)
+    monkeypatch.setattr("bayesseq.recurrence.chains.MOST_WHITENED_DENSELY", 0)
+    blocks = model.fit(random_seed=1, progressbar=False).summary(all=True)
+    assert ((blocks["mean"] - dense["mean"]).abs() < 4 * np.hypot(blocks["mcse_mean"], dense["mcse_mean"])).all()
+    np.testing.assert_allclose(blocks["sd"], dense["sd"], rtol=0.1)
+
+
 def test_the_three_models_are_compared_on_the_same_rows():
     turns = reference_turns()
     fits = {
