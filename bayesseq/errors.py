@@ -1,6 +1,7 @@
 """What the package raises and warns with, and the small checks that raise it."""
 
 import difflib
+import functools
 import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ class ModelWarning(UserWarning):
     """The data or an assumption is doubtful."""
 
 
+_NOT_THE_USERS = (str(Path(__file__).parent), functools.__file__[:-3])  # the latter for cached properties
 _MUTED = ContextVar("muted", default=False)
 
 
@@ -45,7 +47,7 @@ def muted() -> Iterator[None]:
 def warn(message: str, category: type[Warning] = ModelWarning) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
     if not _MUTED.get():
-        warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
+        warnings.warn(message, category, skip_file_prefixes=_NOT_THE_USERS, stacklevel=2)
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

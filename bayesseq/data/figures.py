@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 import math
+import warnings
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def new_figure(
 
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
-    with plt.rc_context({"figure.max_open_warning": 0}):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of many open figures
         figure, grid = plt.subplots(
             rows, columns, figsize=(size[0] * columns, size[1] * rows), squeeze=False, layout="constrained", **sharing
         )

@@ -16,6 +16,7 @@ from bayesseq.core.kernel import kernel
 from bayesseq.inference.native import evaluate
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import Transport
+from bayesseq.progress import progress
 
 MOST_RUNGS, N_ROUNDS = 64, 5
 SWEEPS_A_CALL = 10  # so that Ctrl-C is heard
@@ -113,20 +114,13 @@ def run_tempering(
     progressbar: bool,
 ) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]:
     """White draws, their statistics, and a report on the ladder. `draw_prior` gives positions from the prior."""
-    from rich.console import Console
-    from rich.progress import Progress
 
     powers = np.append(0.0, np.geomspace(1e-4, 1.0, 11))
     ladder = Ladder(powers, np.outer((powers + 1e-2) ** -0.5, np.ones(posterior.size)), np.full(len(powers), 0.3))
     runners = [Chain(each.standard_normal(ladder.scales.shape), each) for each in rng.spawn(chains)]
     lengths = [max(4, tune * 2**k // (2**N_ROUNDS - 1)) for k in range(N_ROUNDS)] + [draws]
-    console = Console(stderr=True)
-    hidden = not (progressbar and (console.is_terminal or console.is_jupyter))
-    with (
-        ThreadPoolExecutor(cores or os.cpu_count()) as threads,
-        Progress(console=console, transient=True, disable=hidden) as bar,
-    ):
-        task = bar.add_task("Tempering", total=sum(lengths))
+    bar = progress(None, "Tempering", total=sum(lengths), shown=progressbar)
+    with ThreadPoolExecutor(cores or os.cpu_count()) as threads, bar:
         for number, length in enumerate(lengths):
             ones = np.ones(len(posterior.model.units))
             densities = [transport.density(posterior.density(weights=power * ones)) for power in ladder.powers]
@@ -137,7 +131,7 @@ def run_tempering(
             for done in range(0, length, SWEEPS_A_CALL):
                 count = min(SWEEPS_A_CALL, length - done)
                 list(threads.map(lambda runner, count=count: [runner.sweep() for _ in range(count)], runners))
-                bar.advance(task, count)
+                bar.update(count)
             rejection = np.mean([runner.rejections for runner in runners], axis=0) / length
             if number < N_ROUNDS:
                 ladder = _adapted(ladder, runners, rejection, length, move=number < N_ROUNDS - 1)

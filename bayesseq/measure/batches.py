@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from bayesseq.data.files import cache_folder
 from bayesseq.errors import DataError, ModelError, require_count
+from bayesseq.progress import progress
 
 Cache = bool | str | os.PathLike[str]
 
@@ -52,8 +53,6 @@ def answers(
 
     `identity` holds all that an answer depends on beside its text.
     """
-    from rich.console import Console
-    from rich.progress import track
 
     size, stem = require_count("batch_size", batch_size), json.dumps(identity)
     keys = {text: hashlib.sha256(json.dumps([stem, text]).encode()).hexdigest() for text in texts}
@@ -63,9 +62,7 @@ def answers(
         }
         found = {text: Answer(*json.loads(row[0])) for text, row in rows.items() if row}
         batches = [list(each) for each in batched((text for text in keys if text not in found), size)]
-        console = Console(stderr=True)
-        shown = progressbar and bool(batches) and (console.is_terminal or console.is_jupyter)
-        for batch in track(batches, "Measuring", console=console, transient=True, disable=not shown):
+        for batch in progress(batches, "Measuring", shown=progressbar):
             try:
                 for text, reply in _paired(batch, ask(batch)):
                     answer = reply if isinstance(reply, Answer) else Answer(reply)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, suggestion, warn
+from bayesseq.progress import progress
 from bayesseq.workflow.fitting import METHODS, Settings, thread_pools
 
 
@@ -48,16 +49,12 @@ def run_many(
 ) -> list[Any]:
     """`function(*task, rng)` for each task, or a `Failure`. Each has its own stream, so `n_jobs` changes nothing."""
     import joblib
-    from rich.console import Console
-    from rich.progress import track
 
     calls = [(function, task, stream) for task, stream in zip(tasks, rng.spawn(len(tasks)), strict=True)]
     # Workers find the compiled code on disk if one of many tasks has run here first.
     first = [attempt(*call) for call in calls[: len(calls) > 8]]
     rest = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(attempt)(*c) for c in calls[len(first) :])
-    console = Console(stderr=True)
-    shown = progressbar and (console.is_terminal or console.is_jupyter)
-    return list(track(chain(first, rest), what, len(calls), console=console, transient=True, disable=not shown))
+    return list(progress(chain(first, rest), what, total=len(calls), shown=progressbar))
 
 
 def failure_notes(results: Sequence[Any], what: str, *, tolerated: float = 0.0) -> list[str]:
