@@ -134,6 +134,7 @@ class Likelihood:
     index: Any  # `index_of(value)`
     index_of: Callable[[np.ndarray], Any]  # must refuse any value that would take a kernel out of bounds
     draw: Callable[[Sequence[np.ndarray], np.random.Generator], np.ndarray]  # a value of the same shape
+    total: tuple[Score, Any] | None = None  # a cheaper Score of the same arguments, and its index, for the sum alone
 
     def logp(self, value: Any, *arguments: Any) -> Any:
         return self.score(*arguments, *Index(self)(value, return_list=True), return_list=True)[0]

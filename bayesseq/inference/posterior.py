@@ -64,7 +64,10 @@ class Posterior:
         likelihood = self.model.likelihood
         weights = np.ones(len(self.model.units)) if weights is None else weights
         switches = np.array([prior, jacobian], dtype=float)
-        return compiled.Inputs(self.model.blueprint, likelihood.score, likelihood.index, self.bounds, weights, switches)
+        score, index = likelihood.score, likelihood.index
+        if likelihood.total and (weights == weights[0]).all():
+            (score, index), weights = likelihood.total, weights[:1].copy()
+        return compiled.Inputs(self.model.blueprint, score, index, self.bounds, weights, switches)
 
     def density(self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None) -> Density:
         """The log posterior, with all constants. Effects that are integrated out always keep their distribution."""
