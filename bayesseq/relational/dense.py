@@ -122,7 +122,7 @@ def board_for(index: EventIndex, s: int) -> Board:
 def sweep(
     index: EventIndex, s: int, theta: np.ndarray, cotangent: np.ndarray, pointwise: np.ndarray, d_theta: np.ndarray
 ) -> None:
-    """Add a session's units to `pointwise` and, unless `cotangent` is empty, their gradient to `d_theta`."""
+    """Add a session's units to `pointwise` and the gradient of their weighted sum to `d_theta`."""
     board = board_for(index, s)
     sheet = new_sheet(board, index.terms, board.n * board.m)
     for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
@@ -132,12 +132,12 @@ def sweep(
         refresh(board, sheet)
         taken, slope = cost(index, moment, rates(board, sheet, theta, False))
         pointwise[unit] -= taken
-        for t in range(len(theta) if len(cotangent) else 0):
+        for t in range(len(theta)):
             d_theta[t] -= cotangent[unit] * slope * dot(sheet.x[t], sheet.share)
         for e in range(len(events)):
             cell = events[e, 0] * board.m + events[e, 1]
             pointwise[unit] += sheet.logit[cell]
-            for t in range(len(theta) if len(cotangent) else 0):
+            for t in range(len(theta)):
                 d_theta[t] += cotangent[unit] * sheet.x[t, cell]
 
 
@@ -174,6 +174,6 @@ def nested_sweep(
             for chosen in events[:, 0] if line < 0 else events[line : line + 1, 1]:
                 pointwise[unit] += logit[chosen]
                 share[chosen] += 1.0
-            for t in range(len(theta) if len(cotangent) else 0):
+            for t in range(len(theta)):
                 if (index.terms[t, 0] == ON_SENDER) == (line < 0):
                     d_theta[t] += cotangent[unit] * dot(share, sheet.x[t])

@@ -45,6 +45,15 @@ class Sums(NamedTuple):
     pending: np.ndarray
 
 
+class Logits(NamedTuple):
+    steady: np.ndarray  # by part: the constant, the senders' and the receivers'
+    cells: np.ndarray  # inner by outer actors
+    inner: np.ndarray
+    inner_factor: np.ndarray
+    outer: np.ndarray
+    outer_share: np.ndarray
+
+
 @helper
 def _settle(sums: Sums) -> None:
     """Move all that is pending to the cells, and note how much each inner actor gets."""
@@ -107,87 +116,129 @@ def _side_logits(
             add_times(out, theta[t], x[t])
 
 
+@helper
+def _change_cells(sums: Sums, cells: np.ndarray, weights: np.ndarray) -> bool:
+    """`weights` holds the new logits of the `cells`, each an inner and an outer actor. False if out of range."""
+    weight, settled, factor, lines, peak, pending = (
+        sums.weight,
+        sums.settled,
+        sums.factor,
+        sums.lines,
+        sums.peak,
+        sums.pending,
+    )
+    too_high = 0
+    for c in range(len(weights)):
+        too_high += not weights[c] < MOST_LOGIT
+        weights[c] = exp(weights[c])
+    for c in range(0 if too_high else len(weights)):
+        k, o = cells[c, 0], cells[c, 1]
+        step = (weights[c] - weight[k, o]) * factor[k]
+        if abs(step * pending[o]) > MOST_PENDING:
+            _settle(sums)
+        weight[k, o] = weights[c]
+        settled[k, o] -= step * pending[o]
+        lines[o] = line = lines[o] + step
+        peak[o] = line if line > peak[o] else peak[o]
+    return not too_high
+
+
 @kernel
 def sweep(
     index: EventIndex, s: int, theta: np.ndarray, cotangent: np.ndarray, pointwise: np.ndarray, d_theta: np.ndarray
 ) -> bool:
     """As `dense.sweep`. Returns False, with its work half done, if the rates are out of range."""
-    board, terms, flipped = board_for(index, s), index.terms, index.settings[FLIPPED] != 0
-    value, starts, n, m, gradient = board.value, board.starts, board.n, board.m, len(cotangent) > 0
-    (outer, n_outer), (inner, n_inner) = ((RECEIVER, m), (SENDER, n)) if flipped else ((SENDER, n), (RECEIVER, m))
+    board, most = board_for(index, s), 0
+    n_inner, n_outer = (board.n, board.m) if index.settings[FLIPPED] else (board.m, board.n)
+    for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
+        most = max(most, index.moments[moment + 1, 0] - index.moments[moment, 0])
     by_inner, by_outer, cells = np.zeros((4, n_inner)), np.zeros((5, n_outer)), np.zeros((3, n_inner, n_outer))
     sums = Sums(cells[0], cells[1], by_inner[0], by_inner[1], by_outer[0], by_outer[1], by_outer[2])
-    inner_logit, factor, outer_logit, share, cell_level = by_inner[2], by_inner[3], by_outer[3], by_outer[4], cells[2]
-    levels, x = np.zeros((3, m)), np.zeros((len(terms) + 1, m + 4))
-    weight, settled, pending, lines, peak = sums.weight, sums.settled, sums.pending, sums.lines, sums.peak
-    fill(weight.ravel(), 1.0)
+    fill(sums.weight.ravel(), 1.0)
+    logits = Logits(np.zeros((3, board.m)), cells[2], by_inner[2], by_inner[3], by_outer[3], by_outer[4])
+    room = (np.zeros((len(theta) + 1, board.m + 4)), np.empty((most, 2), np.uint32), np.empty(most))
+    return _sweep(index, s, board, sums, logits, room, theta, cotangent, pointwise, d_theta)
+
+
+@helper
+def _sweep(
+    index: EventIndex,
+    s: int,
+    board: Board,
+    sums: Sums,
+    logits: Logits,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    theta: np.ndarray,
+    cotangent: np.ndarray,
+    pointwise: np.ndarray,
+    d_theta: np.ndarray,
+) -> bool:
+    terms, changes, flipped, (x, cells, weights) = index.terms, index.changes, index.settings[FLIPPED] != 0, room
+    value, starts, m = board.value, board.starts, np.uint32(board.m)
+    outer, inner = (RECEIVER, SENDER) if flipped else (SENDER, RECEIVER)
+    levels, cell_level, inner_logit, factor, outer_logit, share = logits
+    weight, settled, pending, lines = sums.weight, sums.settled, sums.pending, sums.lines
     inner_drifts, total_mass = False, 0.0
     for t in range(len(terms)):
         inner_drifts |= terms[t, 0] == inner
 
     for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
-        for c in range(index.moments[moment, 0], index.moments[moment + 1, 0]):
-            f, part, place = index.changes[c, 0] >> 2, index.changes[c, 0] & 3, index.changes[c, 1]
-            t, step = index.features[f, TERM], index.new_values[c] - value[starts[f, part] + place]
-            value[starts[f, part] + place] = index.new_values[c]
-            if part != CELL and t >= 0:
-                levels[part, place] += theta[t] * step
-                if gradient:
+        count, inner_moved = np.uint64(0), inner_drifts or moment == index.sessions[s, 1]
+        for c in range(np.uint64(index.moments[moment, 0]), np.uint64(index.moments[moment + 1, 0])):
+            f, part, place = np.uint64(changes[c, 0] >> 2), np.uint64(changes[c, 0] & 3), changes[c, 1]
+            t, slot = index.features[f, TERM], np.uint64(starts[f, part] + place)
+            step, value[slot] = index.new_values[c] - value[slot], index.new_values[c]
+            if part != CELL:
+                inner_moved |= part == inner
+                if t >= 0:
+                    levels[part, place] += theta[t] * step
                     d_theta[t] += step * (total_mass if part == HEAD else _line_mass(sums, place, part == inner))
-            elif part == CELL and (t >= 0 or f == 0):
-                i = np.uint32(place) // np.uint32(m)
-                j = np.uint32(place - i * m)
+            elif t >= 0 or f == 0:
+                i, j = place // m, place % m
                 k, o = (i, j) if flipped else (j, i)
                 if t >= 0:
                     cell_level[k, o] += theta[t] * step
                     d_theta[t] += step * (settled[k, o] + weight[k, o] * sums.factor[k] * pending[o])
-                if not cell_level[k, o] < MOST_LOGIT:
-                    return False
-                new = 0.0 if value[starts[0, CELL] + place] else exp(cell_level[k, o])
-                step = (new - weight[k, o]) * sums.factor[k]
-                if abs(step * pending[o]) > MOST_PENDING:
-                    _settle(sums)
-                weight[k, o] = new
-                settled[k, o] -= step * pending[o]
-                lines[o] += step
-                peak[o] = max(peak[o], lines[o])
+                cells[count, 0], cells[count, 1] = k, o
+                weights[count] = -np.inf if value[np.uint64(starts[0, CELL] + place)] else cell_level[k, o]
+                count += np.uint64(1)
+        if not _change_cells(sums, cells, weights[:count]):
+            return False
+        if inner_moved:
+            _side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
+            too_high = 0
+            for a in range(len(factor)):
+                factor[a] = exp(inner_logit[a])
+                too_high += not inner_logit[a] < MOST_LOGIT
+            if too_high:
+                return False
+            for a in range(len(factor)):
+                if inner_drifts:
+                    sums.factor[a] = factor[a]
+                elif factor[a] != sums.factor[a]:
+                    _set_factor(sums, a, factor[a])
         unit = index.moments[moment, 2]
         if unit < 0:
             continue
 
         _side_logits(board, terms, theta, outer, levels[outer], x, outer_logit)
-        _side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
-        too_high = 0
-        for a in range(n_inner):
-            factor[a] = exp(inner_logit[a])
-            too_high += not inner_logit[a] < MOST_LOGIT
-        if too_high:
-            return False
-        for a in range(n_inner):
-            if inner_drifts:
-                sums.factor[a] = factor[a]
-            elif factor[a] != sums.factor[a]:
-                _set_factor(sums, a, factor[a])
         log_scale = normalise(outer_logit, share) + levels[HEAD, 0]
-        if inner_drifts or not dot(share, lines) > LEAST_SHARE_OF_PEAK * dot(share, peak):
+        if inner_drifts or not dot(share, lines) > LEAST_SHARE_OF_PEAK * dot(share, sums.peak):
             _renew(sums)
-        total = dot(share, lines)
+        total, seed = dot(share, lines), cotangent[unit]
         if not total > LEAST_TOTAL:
             return False
         taken, slope = cost(index, moment, log_scale + np.log(total))
         pointwise[unit] -= taken
-
-        seed = cotangent[unit] if gradient else 0.0
-        if gradient:
-            add_times(pending, seed * slope / total, share)
-            total_mass += seed * slope
-            if inner_drifts:
-                _settle(sums)
-            for a in range(n_outer):
-                share[a] *= lines[a] * seed * slope / total
-            for t in range(len(terms)):
-                if terms[t, 0]:
-                    d_theta[t] -= dot(sums.inner_mass if terms[t, 0] == inner else share, x[t])
+        add_times(pending, seed * slope / total, share)
+        total_mass += seed * slope
+        if inner_drifts:
+            _settle(sums)
+        for a in range(len(share)):
+            share[a] *= lines[a] * (seed * slope / total)
+        for t in range(len(terms)):
+            if terms[t, 0]:
+                d_theta[t] -= dot(sums.inner_mass if terms[t, 0] == inner else share, x[t])
         for e in range(index.moments[moment, 1], index.moments[moment + 1, 1]):
             a, b = index.events[e, 1 - flipped], index.events[e, 0 + flipped]
             pointwise[unit] += levels[HEAD, 0] + inner_logit[a] + outer_logit[b] + cell_level[a, b]
@@ -197,11 +248,10 @@ def sweep(
                 if terms[t, 0]:
                     d_theta[t] += seed * x[t, a if terms[t, 0] == inner else b]
 
-    if gradient:
-        _settle(sums)
-        for f in range(len(starts)):
-            t = index.features[f, TERM]
-            for a in range(n_inner if t >= 0 else 0):
-                for b in range(n_outer):
-                    d_theta[t] -= settled[a, b] * (raw_at(board, f, a, b) if flipped else raw_at(board, f, b, a))
+    _settle(sums)
+    for f in range(len(starts)):
+        t = index.features[f, TERM]
+        for a in range(len(factor) if t >= 0 else 0):
+            for b in range(len(share)):
+                d_theta[t] -= settled[a, b] * (raw_at(board, f, a, b) if flipped else raw_at(board, f, b, a))
     return True

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesseq.core.ops import Likelihood
 from bayesseq.errors import DataError, ModelError, require_memory
-from bayesseq.relational import kernels, recorder
+from bayesseq.relational import exposures, kernels, recorder
 from bayesseq.relational.board import CELL, MEMORY, EventIndex, new_board
 from bayesseq.relational.dense import new_sheet
 from bayesseq.relational.history import CUSTOM, HALF_LIFE, Log, Past
@@ -263,7 +263,8 @@ class Process:
             return self.value_of(*self.simulate(arguments, rng, to_end=False)[1:3])
 
         value, shapes = self.value_of(self.pairs, self.events.times), ((1, len(self.program.coefficient_term)),)
-        return Likelihood(kernels.score, shapes, value, taped(self.recording[0]), self._index_of, draw)
+        index = taped(self.recording[0])
+        return Likelihood(kernels.score, shapes, value, index, self._index_of, draw, exposures.total(index))
 
     @cached_property
     def null(self) -> tuple[float, float]:

@@ -93,6 +93,21 @@ def forward(
 
 
 @helper
+def unwind(changes: np.ndarray, d_sums: np.ndarray) -> None:
+    """Carry the derivatives by the running sums back to the patterns' weights."""
+    d_total, at, c = 0.0, np.uint64(len(d_sums)), np.uint64(len(changes))
+    while c:
+        at, c = at - THREE, c - ONE
+        d_total += d_sums[at]
+        d_row, d_column = d_sums[at + ONE], d_sums[at + TWO]
+        d_step = d_total + (d_row + d_column)
+        d_sums[changes[c, 2]] += d_row
+        d_sums[changes[c, 3]] += d_column
+        d_sums[changes[c, 0]] += d_step
+        d_sums[changes[c, 1]] -= d_step
+
+
+@helper
 def backward(
     index: EventIndex,
     s: int,
@@ -130,16 +145,7 @@ def backward(
         seed, which = d_state[reads[k, 2]], reads[k, 1]
         d_sums[reads[k, 0]] += seed * lift[which]
         d_lift[which] += seed * seen[k]
-    d_total, at, c = 0.0, np.uint64(len(d_sums)), np.uint64(len(changes))
-    while c:
-        at, c = at - THREE, c - ONE
-        d_total += d_sums[at]
-        d_row, d_column = d_sums[at + ONE], d_sums[at + TWO]
-        d_step = d_total + (d_row + d_column)
-        d_sums[changes[c, 2]] += d_row
-        d_sums[changes[c, 3]] += d_column
-        d_sums[changes[c, 0]] += d_step
-        d_sums[changes[c, 1]] -= d_step
+    unwind(changes, d_sums)
     for k in range(len(parts)):
         for place, sign in enumerate((1.0, -1.0, -1.0, 1.0)):
             d_sums[parts[k, place]] += sign * d_lift[k]

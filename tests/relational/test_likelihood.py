@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayesseq as bs
-from bayesseq.relational import kernels
+from bayesseq.relational import exposures, kernels
 from bayesseq.relational.board import STREAMED
 from bayesseq.relational.example import lessons
 from bayesseq.relational.shifts import DIRECTED
@@ -124,6 +124,11 @@ def compare(model, sessions, index, scale, seed=0, n_sender_terms=None):
             oracle.pointwise(sessions, beta + step * direction, interval, n_sender_terms) for step in (1e-6, -1e-6)
         )
         assert (gradient * direction).sum() == pytest.approx(weights @ (ahead - behind) / 2e-6, rel=2e-6, abs=1e-5)
+    if total := exposures.total(index):
+        (own,), (slope,) = total[0].gradients([beta], total[1], np.array([2.0]))
+        assert own == pytest.approx(ours.sum(), rel=1e-10)
+        (expected,) = kernels.score.gradients([beta], index, 2 + 0 * weights)[1]
+        assert (np.linalg.norm(slope - expected, axis=1) < 1e-10 * np.linalg.norm(expected, axis=1)).all()
     return set(kernels.forward(beta, index)[1])
 
 
@@ -158,6 +163,15 @@ def test_extreme_coefficients(terms):
     model, sessions = prepared(terms, "simultaneous, to the group", "ordinal")
     routes = [compare(model, sessions, model.likelihood.index, scale, scale) for scale in (1, 3, 10, 30, 500)]
     assert routes[-1] == {kernels.DENSE} != routes[0]
+
+
+def test_waits_reduce_to_exposures_also_at_extreme_coefficients():
+    own = study(5, ties="simultaneous", group=True)
+    model = unchecked(bs.RelationalEvents, own.data(), "interval", formula=" + ".join(FEW))
+    assert model.likelihood.total
+    sessions = oracle.design(own, [*intercept("interval"), *FEW.values()], True)
+    for scale in (1, 10, 30):
+        compare(model, sessions, model.likelihood.index, scale, scale)
 
 
 @pytest.mark.parametrize("timing", ["ordinal", "interval"])
