@@ -1,9 +1,12 @@
 """Simulated lessons whose true parameters are known."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from bayesseq.data.events import Events
+from bayesseq.errors import generator
 from bayesseq.relational.models import RelationalEvents
 
 FORMULA = "RRecSnd + RSndSnd + PSAB-BA + PSAB-BY + send(teacher) + same(female) + (PSAB-BA | session)"
@@ -13,8 +16,9 @@ TRUTH = {
 }
 
 
-def lessons(n_sessions: int, n_actors: int, n_events: int, rng: np.random.Generator) -> Events:
+def lessons(n_sessions: int, n_actors: int, n_events: int, random_seed: Any = None) -> Events:
     """Events at random, as a template to simulate from. Each lesson's first actor is its teacher."""
+    rng = generator(random_seed)
     names = [f"lesson {number + 1}" for number in range(n_sessions)]
     actor = np.tile(np.arange(n_actors), n_sessions)
     female = np.concatenate([rng.permutation(n_actors) % 2 for _ in names])
@@ -31,6 +35,6 @@ def lessons(n_sessions: int, n_actors: int, n_events: int, rng: np.random.Genera
 
 def example(random_seed: int = 0) -> tuple[RelationalEvents, dict[str, float]]:
     """A model of 12 simulated lessons of 200 timed events, and the values that they were simulated from."""
-    rng = np.random.default_rng(random_seed)
+    rng = generator(random_seed)
     template = RelationalEvents(lessons(12, 10, 200, rng), FORMULA, timing="interval")
     return template.refitted_to(template.simulate(params=TRUTH, random_seed=rng)), dict(TRUTH)

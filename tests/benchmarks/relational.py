@@ -10,6 +10,7 @@ import pandas as pd
 
 import bayesseq as bs
 from bayesseq.relational.example import lessons
+from models import hierarchical_events
 from tests.benchmarks.harness import PEERS, Race, json_from, peak_gigabytes
 from tests.benchmarks.peers.relational_workloads import WORKLOADS
 from tests.support import DATA
@@ -31,11 +32,6 @@ ENRON = {
     "counts": "inertia() + reciprocity() + outdegree_sender() + indegree_receiver() + otp()",
     "shares": 'inertia(scaling="prop") + reciprocity(scaling="prop") + NODSnd + NIDRec + otp()',
 }
-CLASSROOM_TRUTH = {
-    **{"Intercept": -4.5, "RRecSnd": 1.5, "RSndSnd": 1.0, "PSAB-BA": 3.0, "PSAB-BY": 0.8, "PSAB-AY": 0.5},
-    **{"send(teacher)": 1.2, "receive(teacher)": 0.6, "send(female)": -0.1, "same(female)": 0.4},
-}
-CLASSROOM_SD = 0.3
 
 
 def films():
@@ -109,18 +105,10 @@ def enron():
 
 def classrooms():
     """650 lessons of 20 actors and 300 timed events, with 10 pooled effects."""
-    formula = f"({' + '.join(list(CLASSROOM_TRUTH)[1:])} | session)"
-    truth = CLASSROOM_TRUTH | {f"sd_session[{term}]": CLASSROOM_SD for term in CLASSROOM_TRUTH}
-    template = bs.RelationalEvents(lessons(650, 20, 300, np.random.default_rng(0)), formula, timing="interval")
-    events = template.simulate(params=truth, random_seed=1)
-    del template
-    wall, cpu = time.perf_counter(), time.process_time()
-    fit = bs.RelationalEvents(events, formula, timing="interval").fit(cores=2, progressbar=False, random_seed=1)
-    table = fit.summary().assign(truth=pd.Series(truth))
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(f"classrooms: {wall:.0f} s, {cpu:.0f} CPU s, {peak_gigabytes():.2f} GB")
-    print(f"  {fit.convergence}; retried: {fit.record['retried']}")
-    print(table.assign(z=(table["mean"] - table["truth"]) / table["sd"])[["truth", "mean", "sd", "z"]].round(3))
+    events = hierarchical_events.classrooms(650)
+    print(hierarchical_events.recovery(events).round(3).to_string())
+    print(f"peak memory {peak_gigabytes():.2f} GB; targets 600 s on two cores and 4 GB", flush=True)
+    print(hierarchical_events.pooling_against_separate_fits(events).round(3).to_string())
 
 
 RACES = {"films": Race(films, films_model, [("films_pooled", "pymc"), ("films_pooled", "stan")], 10, film_labels)}
