@@ -66,6 +66,7 @@ class Parameter(Labelled):
     terms: Mapping[str, Sequence[int]] = field(default_factory=dict)  # further names for sets of elements
     ridge: bool | np.ndarray = False  # which elements `ridge=` covers
     contrasts: np.ndarray | None = None  # each element's set (or -1): adding a constant to a set changes nothing
+    absorber: tuple[int, np.ndarray] | None = None  # an intercept's place, and how often it takes up each set's mean
     references: np.ndarray | None = None  # the element of each set that `mle` fixes at zero; by default the first
     mean: tuple[str, np.ndarray] | None = None  # for deviations: the parameter and elements that they are added to
     correlation: str | None = None  # the Cholesky factor of the correlations along the last dimension

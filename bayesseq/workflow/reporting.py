@@ -19,6 +19,9 @@ def shifted(model: Contract, values: Values, means: Values, sign: int) -> Values
     moved = {
         p.name: values[p.name] + sign * means[p.name][..., p.contrasts] for p in model.parameters if p.name in means
     }
+    for p in model.parameters:
+        if p.name in means and p.absorber:
+            moved[p.name][..., p.absorber[0]] -= sign * means[p.name][..., :-1] @ p.absorber[1]
     return values | moved
 
 
