@@ -75,7 +75,11 @@ def main() -> None:
     tied = bs.RelationalEvents(lines, GENDER).fit("mle").summary()["estimate"]
     own, product = fits["model 2"].summary()["estimate"], fits["model 3 with the product"].summary().loc["both(female)"]
     text = DIFFERENCES.format(
-        reply=own["RRecSnd"], repeat=own["RSndSnd"], tied=tied["RSndSnd"], both=product["estimate"], both_se=product["se"]
+        reply=own["RRecSnd"],
+        repeat=own["RSndSnd"],
+        tied=tied["RSndSnd"],
+        both=product["estimate"],
+        both_se=product["se"],
     )
     (output / "differences.txt").write_text(text)
     print(text)

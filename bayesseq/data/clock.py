@@ -46,8 +46,12 @@ class Clock:
                 f"{table.source}, column '{column}' holds {kind}, but the events' times are {self.kind}. "
                 "Write both the same way."
             )
-        if self.zone is not None and moments.dtype == table[column].dtype and moments.dt.tz is None:
-            moments = moments.dt.tz_localize(self.zone)
+        has_offset = table[column].astype(str).str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d)").any()
+        if self.zone is not None and not has_offset:  # then they are on the events' own wall clock
+            try:
+                moments = moments.dt.tz_localize(self.zone)
+            except ValueError as error:
+                raise DataError(f"{table.source}, column '{column}': {error}. Write it with its offset.") from None
         return self.numbers(moments)
 
     def written(self, times: np.ndarray) -> Any:

@@ -120,6 +120,9 @@ class Events(SessionData):
         _require_consistent(options, main)
         tables["main"], state = _one_row_an_event(main, options)
         self._load(tables, options, state)
+        if len(self.main) < len(main) and self.roster_is_inferred:  # someone may appear only in the merged rows
+            self.__dict__.clear()
+            self._load(tables | {"seats": _appearing(main, options)}, options, state | {"inferred_roster": True})
         self._warn_of_doubts()
 
     def _order(self, main: Table) -> np.ndarray | None:
@@ -223,10 +226,7 @@ class Events(SessionData):
             return self.clock.read(Table(frame, "the sessions"), given)
         if isinstance(given, str) and not given[:1].isdigit():
             raise DataError(f"{argument}='{given}' is no column with one value a session. Add it to sessions=.")
-        value: Any = given
-        if self.clock.zone is not None and isinstance(given, str):
-            value = pd.to_datetime(given, errors="coerce")
-        (time,) = self.clock.read(Table(pd.DataFrame({argument: [value]}), f"{argument}={given!r}"), argument)
+        (time,) = self.clock.read(Table(pd.DataFrame({argument: [given]}), f"{argument}={given!r}"), argument)
         return np.full(self.n_sessions, time)
 
     def _warn_of_doubts(self) -> None:
@@ -377,6 +377,13 @@ def _require_consistent(options: dict[str, Any], main: Table) -> None:
     timed += ['ties="simultaneous"'] * (options["ties"] == "simultaneous")
     if timed and options["time"] is None:
         raise DataError(f"{timed[0]} needs times, and {main.source} has no column 'time'. Name one with time=.")
+
+
+def _appearing(main: Table, options: dict[str, Any]) -> Table:
+    roles = [main[options[role]].map(as_label, na_action="ignore") for role in ("sender", "receiver")]
+    sessions = {options["session"]: np.tile(main.labels(options["session"]), 2)} if options["session"] else {}
+    seats = pd.DataFrame({"actor": np.concatenate(roles), **sessions}).dropna().drop_duplicates()
+    return Table(seats[seats["actor"] != ""], "the roster")
 
 
 def _one_row_an_event(main: Table, options: dict[str, Any]) -> tuple[Table, dict[str, Any]]:

@@ -114,7 +114,9 @@ class EventModel(Model):
             own, is_intercept = Prior("Normal", mu=centre, sigma=INTERCEPT_SD), np.array(labels) == "Intercept"
             assert isinstance(beta.prior, tuple)
             priors = tuple(own if chosen else prior for chosen, prior in zip(is_intercept, beta.prior, strict=True))
-            parameters[0] = replace(beta, prior=priors, start=centre * is_intercept)
+            sets = {c.contrast: len(c.features[0].payload.parts) for c in self.design.coefficients if c.contrast}
+            absorber = (labels.index("Intercept"), np.array(list(sets.values()))) if sets else None
+            parameters[0] = replace(beta, prior=priors, start=centre * is_intercept, absorber=absorber)
         return parameters
 
     @cached_property

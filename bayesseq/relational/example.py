@@ -35,6 +35,5 @@ def lessons(n_sessions: int, n_actors: int, n_events: int, random_seed: Any = No
 
 def example(random_seed: int = 0) -> tuple[RelationalEvents, dict[str, float]]:
     """A model of 12 simulated lessons of 200 timed events, and the values that they were simulated from."""
-    rng = generator(random_seed)
-    template = RelationalEvents(lessons(12, 10, 200, rng), FORMULA, timing="interval")
-    return template.refitted_to(template.simulate(params=TRUTH, random_seed=rng)), dict(TRUTH)
+    template = RelationalEvents(lessons(12, 10, 200, 0), FORMULA, timing="interval")
+    return template.refitted_to(template.simulate(params=TRUTH, random_seed=random_seed)), dict(TRUTH)

@@ -117,4 +117,4 @@ def _session(
     used = exposure.any(axis=0)
     observed = np.bincount(index.tape_events[own[tape.EVENTS], 1:].ravel(), minlength=n) @ x
     numbers = [x[np.ix_(used, lasting)].T, exposure[:, used], x[transient]]
-    return observed, (used.sum(), len(transient)), np.concatenate([each.ravel() for each in numbers])
+    return observed, (int(used.sum()), len(transient)), np.concatenate([each.ravel() for each in numbers])

@@ -103,7 +103,7 @@ def _line_mass(sums: Sums, place: int, inner: bool) -> float:
 
 
 @helper
-def _side_logits(
+def side_logits(
     board: Board, terms: np.ndarray, theta: np.ndarray, part: int, level: np.ndarray, x: np.ndarray, out: np.ndarray
 ) -> None:
     """The senders' or receivers' logits. Their drifting terms are left in `x`, whose last row is scratch."""
@@ -205,7 +205,7 @@ def _sweep(
         if not _change_cells(sums, cells, weights[:count]):
             return False
         if inner_moved:
-            _side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
+            side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
             too_high = 0
             for a in range(len(factor)):
                 factor[a] = exp(inner_logit[a])
@@ -221,7 +221,7 @@ def _sweep(
         if unit < 0:
             continue
 
-        _side_logits(board, terms, theta, outer, levels[outer], x, outer_logit)
+        side_logits(board, terms, theta, outer, levels[outer], x, outer_logit)
         log_scale = normalise(outer_logit, share) + levels[HEAD, 0]
         if inner_drifts or not dot(share, lines) > LEAST_SHARE_OF_PEAK * dot(share, sums.peak):
             _renew(sums)
@@ -249,9 +249,9 @@ def _sweep(
                     d_theta[t] += seed * x[t, a if terms[t, 0] == inner else b]
 
     _settle(sums)
-    for f in range(len(starts)):
-        t = index.features[f, TERM]
-        for a in range(len(factor) if t >= 0 else 0):
+    for t in range(len(terms)):
+        own = terms[t, 1]
+        for a in range(0 if terms[t, 0] else len(factor)):
             for b in range(len(share)):
-                d_theta[t] -= settled[a, b] * (raw_at(board, f, a, b) if flipped else raw_at(board, f, b, a))
+                d_theta[t] -= settled[a, b] * (raw_at(board, own, a, b) if flipped else raw_at(board, own, b, a))
     return True

@@ -7,7 +7,7 @@ from typing import Literal
 
 from bayesseq.core.covariates import Expansion, Feature, Values
 from bayesseq.core.design import Design, make_design
-from bayesseq.core.formula import Factor
+from bayesseq.core.formula import Factor, parse
 from bayesseq.core.priors import Prior
 from bayesseq.data.events import Events
 from bayesseq.errors import ModelError, listing
@@ -29,11 +29,12 @@ def _design(
     cancels: Callable[[Sequence[Feature]], bool] | None,
 ) -> Design:
     """Where nothing cancels, there is an intercept."""
+    has_intercept = parse(formula).intercept is not False  # it takes up the mean of fixed effects
     design = make_design(
         formula,
         read,
         intercept=cancels is None,
-        cancels=cancels or (lambda _: False),
+        cancels=cancels or (lambda features: has_intercept and not features),
         offsets=True,
         left_out=model.learned.get("left_out", []),
     )

@@ -12,15 +12,16 @@ from bayesseq.errors import DataError, ModelError, require_memory
 from bayesseq.relational import exposures, kernels, recorder
 from bayesseq.relational.board import CELL, MEMORY, EventIndex, new_board
 from bayesseq.relational.dense import new_sheet
+from bayesseq.relational.drawing import Chance, new_chance
 from bayesseq.relational.history import CUSTOM, HALF_LIFE, Log, Past
 from bayesseq.relational.program import Program
-from bayesseq.relational.recorder import Chance, Notes, Session
+from bayesseq.relational.recorder import Notes, Session
 from bayesseq.relational.taping import NO_TAPE, taped
 
 EXPLOSION = 10  # a run to a fixed horizon stops at this multiple of the observed count
 MOST_STREAMED = 2e11  # moments times pairs times terms: minutes for one gradient
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_double)
-_NO_CHANCE = Chance(np.zeros(0), False, np.zeros(0), np.zeros(0), 0.0)
+_NO_CHANCE = new_chance(np.zeros(0), False, False, np.zeros((0, 2)), np.zeros(0), 0.0, 0, 0)
 
 
 class Simulated(NamedTuple):
@@ -94,6 +95,7 @@ class Process:
         room = 2**16 + 8 * len(program.features) * n * n + (0 if len(chance.uniforms) else 256 * len(session.times))
         room = min(room, 2**25)
         while True:
+            chance.weight[:] = 1.0
             board = new_board(program.features, n, n + self.events.has_group)
             log = Log(np.empty((room, 2), np.uint32), np.empty(room), np.zeros(2, np.int64))
             most = len(session.step_starts) + len(np.unique(session.given_times))
@@ -217,7 +219,9 @@ class Process:
             extra = 0 if np.isnan(end) else (EXPLOSION - 1) * n_scored
             session = self._session(s, self.pairs, events.times, end, extra)
             gammas = rng.gamma(np.diff(session.step_starts))  # a set of k events takes as long as k single ones
-            chance = Chance(theta[s], self.program.nested, rng.random(len(session.times)), gammas, events.clock.tick)
+            uniforms, n = rng.random((len(session.times), 2)), events.sizes[s]
+            kind = self.program.nested, self.program.streamed
+            chance = new_chance(theta[s], *kind, uniforms, gammas, events.clock.tick, n, n + events.has_group)
             count = session.step_starts[self._run(s, session, chance)[1].counts[1]]
             exploded = [extra > 0 and count == len(session.times)]
             pieces.append((self._rows(s, extra)[:count], session.events[:count], session.times[:count], exploded))

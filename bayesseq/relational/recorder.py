@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.relational.board import HEAD, KIND, VARIANT, Board, count_open, helper, raw_at, value_at
-from bayesseq.relational.dense import Sheet, rates, refresh
+from bayesseq.relational.dense import Sheet
+from bayesseq.relational.drawing import Chance, draw_pair, log_total
 from bayesseq.relational.history import CONTEXT, Log, Past, absorb, begin, follow, has_changed, put, remember
 
 DONE, NO_ROOM, NOT_AT_RISK, NOBODY_AT_RISK = range(4)
@@ -33,16 +34,6 @@ class Notes(NamedTuple):
     waits: np.ndarray
     sizes: np.ndarray  # by feature: how often it is not zero at an event, and its sum of squares there
     counts: np.ndarray  # of moments and of steps, and then the pairs at risk
-
-
-class Chance(NamedTuple):
-    """What a simulation needs. It has no uniforms otherwise."""
-
-    theta: np.ndarray
-    nested: bool
-    uniforms: np.ndarray  # by event
-    gammas: np.ndarray  # by step: its wait, times the total rate
-    tick: float
 
 
 @helper
@@ -82,36 +73,13 @@ def _note(notes: Notes, log: Log, last_event: int, step: int, wait: float) -> No
     notes.counts[0] = k + 1
 
 
-@helper
-def _log_total(board: Board, log: Log, sheet: Sheet, chance: Chance, known: float) -> float:
-    """Of the rates as they now stand. A simulation keeps no log."""
-    if log.cursor[0] == 0 and known == known:
-        return known
-    for c in range(log.cursor[0]):
-        sheet.stale[log.changes[c, 0] >> 2] = True
-    log.cursor[0] = log.cursor[1] = 0
-    refresh(board, sheet)
-    return rates(board, sheet, chance.theta, chance.nested)
-
-
-@helper
-def _pick(share: np.ndarray, uniform: float) -> int:
-    cell = -1
-    for k in range(len(share)):
-        if share[k] > 0.0:
-            cell, uniform = k, uniform - share[k]
-            if uniform < 0.0:
-                break
-    return cell
-
-
 @kernel(_nrt=False)
 def run(
     board: Board, log: Log, past: Past, session: Session, notes: Notes, sheet: Sheet, chance: Chance, custom: Any
 ) -> int:
     """Returns how it ended. `notes.counts[1]` is then the number of steps that are complete."""
     events, times, starts, n_steps = session.events, session.times, session.step_starts, len(session.step_starts) - 2
-    simulating, given, now, log_total, room = len(chance.uniforms) > 0, 0, session.start, np.nan, len(log.new_values)
+    simulating, given, now, log_rate, room = len(chance.uniforms) > 0, 0, session.start, np.nan, len(log.new_values)
     begin(board, log, past)
     for step in range(n_steps + (session.interval and session.end < np.inf and not simulating)):
         first, last, scored, wait = starts[step], starts[step + 1], step >= session.first_scored, 0.0
@@ -124,9 +92,9 @@ def run(
                 _read(board, log, past, session, notes, step, now, custom)
                 if log.cursor[0] > room:
                     return NO_ROOM
-                log_total = _log_total(board, log, sheet, chance, log_total)
-                until = now + max(remaining * np.exp(-log_total), chance.tick, 4e-16 * abs(now), 1e-300)
-                remaining -= (change - now) * np.exp(log_total)
+                log_rate = log_total(board, log, sheet, chance, log_rate)
+                until = now + max(remaining * np.exp(-log_rate), chance.tick, 4e-16 * abs(now), 1e-300)
+                remaining -= (change - now) * np.exp(log_rate)
                 if min(until, change) > session.end:
                     return DONE
                 if not min(until, change) < np.inf:
@@ -144,15 +112,14 @@ def run(
         if log.cursor[0] > room:
             return NO_ROOM
         if simulating:
-            log_total = _log_total(board, log, sheet, chance, log_total)
+            log_rate = log_total(board, log, sheet, chance, log_rate)
         elif notes.counts[2] or first < last:
             _note(notes, log, last, step if scored else -1, wait)
         for e in range(first, last if scored else first):
             if simulating:
-                cell = _pick(sheet.share, chance.uniforms[e])
-                if cell < 0:
+                (events[e, 0], events[e, 1]), times[e] = draw_pair(board, sheet, chance, e), until
+                if min(events[e, 0], events[e, 1]) < 0:
                     return NOBODY_AT_RISK
-                events[e, 0], events[e, 1], times[e] = cell // board.m, cell % board.m, until
             elif raw_at(board, 0, events[e, 0], events[e, 1]):
                 return NOT_AT_RISK
             for f in range(0 if simulating else len(board.features)):

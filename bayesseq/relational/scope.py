@@ -95,7 +95,8 @@ class Scope:
             for level, chosen in zip(levels, seats, strict=True)
         )
         features = [Feature(f"{self.label}[{level}]", each) for level, each in zip(levels, statistics, strict=True)]
-        return Expansion(features, categorical=True, symmetric=True)
+        against_group = events.has_group and RECEIVER in parts  # which is then the reference
+        return Expansion(features, categorical=not against_group, symmetric=not against_group)
 
     def row_column(self, name: str) -> Column:
         if column := self.events.row_column(name):

@@ -24,7 +24,7 @@ from bayesseq.relational.history import involved
 from bayesseq.relational.shifts import SOMEONE
 
 MOST_SPREAD = 4_000_000  # cell changes that changes of actors may spread into; past that, sweeping is cheaper
-MOST_CHANGES = 100_000_000
+MOST_CHANGES, MOST_ENTRIES = 60_000_000, 50_000_000  # writing a longer tape would take gigabytes
 WIDTHS = {"entries": 2, "changes": 4, "lifts": 4, "states": 2, "reads": 3, "waits": 2, "events": 3}
 NO_TAPE = {f"tape_{name}": np.zeros((0, width), np.uint32) for name, width in WIDTHS.items()} | {
     "tape_bounds": np.zeros((0, 8), np.int64),
@@ -35,7 +35,9 @@ NO_TAPE = {f"tape_{name}": np.zeros((0, width), np.uint32) for name, width in WI
 
 def taped(index: EventIndex) -> EventIndex:
     """The index with a tape, if its terms change sparsely enough for one."""
-    if (index.terms[:, 0] != STEADY).any() or len(index.changes) > MOST_CHANGES:
+    if (index.terms[:, 0] != STEADY).any() or len(index.changes) + index.sessions[:, 0] @ index.sessions[
+        :, 0
+    ] > MOST_CHANGES:
         return index
     features, sizes = index.features, index.sessions[:-1, 0]
     lasting = (features[:, TERM] >= 0) & (features[:, TRANSIENT] == 0)
@@ -44,7 +46,11 @@ def taped(index: EventIndex) -> EventIndex:
     running = np.append(0, np.cumsum(spreads))
     if (running[np.append(first[1:], len(spreads))] - running[later]) @ sizes > MOST_SPREAD:
         return index
-    pieces = [_session_tape(index, s) for s in range(len(sizes))]
+    pieces, room = [], MOST_ENTRIES
+    for s in range(len(sizes)):
+        pieces.append(_session_tape(index, s, room))
+        if (room := room - len(pieces[-1][2])) < 0:
+            return index
     counts = np.array([[n_patterns, *map(len, tables)] for n_patterns, tables, _, _ in pieces]) // [1, *WIDTHS.values()]
     tape = {
         f"tape_{name}": np.concatenate([each[1][k] for each in pieces]).reshape(-1, width)
@@ -124,7 +130,8 @@ def _floats(items: Any) -> np.ndarray:
 
 
 @kernel
-def _session_tape(index: EventIndex, s: int) -> tuple[int, tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+def _session_tape(index: EventIndex, s: int, room: int) -> tuple[int, tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+    """The number of patterns, and the tables. They are of no use if the patterns' entries outgrow the `room`."""
     board, terms, nothing = board_for(index, s), index.terms, np.int64(0)
     n, m, x, stale = board.n, board.m, np.zeros(len(terms)), np.zeros(len(index.features), np.bool_)
     entries, changes, lifts, states = [0][:0], [0][:0], [0][:0], [0][:0]
@@ -145,8 +152,10 @@ def _session_tape(index: EventIndex, s: int) -> tuple[int, tuple[np.ndarray, ...
                     if not is_dirty[cell]:
                         dirty[n_dirty], is_dirty[cell] = cell, True
                         n_dirty += 1
-        if unit >= 0:
+        if unit >= 0 and len(values) <= room:
             for cell in dirty[:n_dirty]:
+                if len(values) > room:
+                    break
                 i, j, is_dirty[cell] = cell // m, cell % m, False
                 new, old = 0, pattern[cell]
                 if not raw_at(board, 0, i, j):

@@ -224,8 +224,8 @@ def _built_in() -> dict[str, Callable[..., Any]]:
         for name, variant in {"send": h.OUT, "receive": h.IN}.items():
             table[f"recency_{name}_{role}"] = _timing(h.LAST, variant, part)
     table |= {re.sub("_(.)", lambda letter: letter[1].upper(), name): term for name, term in table.items()}
-    for name in shifts.DIRECTED | shifts.OF_SENDERS:
-        table[f"ps{name.replace('-', '')}"] = table[f"PS{name}"] = _preset("pshift", name)
+    table |= {f"ps{name.replace('-', '')}": _preset("pshift", name) for name in shifts.DIRECTED | shifts.OF_SENDERS}
+    table |= {f"PS{name}": _preset("pshift", name) for name in shifts.DIRECTED}
     for role, part in {"Snd": SENDER, "Rec": RECEIVER}.items():
         for name, variant in {"NOD": h.OUT, "NID": h.IN, "NTDeg": h.BOTH}.items():
             table[name + role] = _relevent_degree(variant, part)

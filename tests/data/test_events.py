@@ -108,7 +108,9 @@ def test_undirected_pairs_have_no_order():
 def test_dates_count_in_the_chosen_unit(spell):
     dates = spell(pd.Timestamp("2024-03-01") + pd.to_timedelta(FRAME["time"], unit="h"))
     sessions = pd.DataFrame({"closing": ["2024-03-01 08:00"]})
-    events = bs.Events(FRAME.assign(time=dates), sessions=sessions, start="2024-03-01", end="closing", time_unit="hours")
+    events = bs.Events(
+        FRAME.assign(time=dates), sessions=sessions, start="2024-03-01", end="closing", time_unit="hours"
+    )
     np.testing.assert_allclose(np.append(events.times, events.end) - events.start, [1, 2, 3, 4, 5, 6, 8])
     simulated = bs.RelationalEvents(events, "1", timing="interval").simulate(params={"Intercept": 0}, random_seed=0)
     assert simulated.to_frame()["time"].dtype.kind == "M"

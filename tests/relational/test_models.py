@@ -106,10 +106,24 @@ def test_adding_1e9_to_the_times_changes_nothing(timing):
 def test_units_of_the_clock_of_weights_and_of_covariates_change_no_conclusion():
     def fitted(k):
         actors = pd.read_csv(FOLDER / "sim_a_actors.csv")
-        events = sim("a", lambda f: f.assign(time=k * f["time"], weight=k * f["weight"]), actors=actors.assign(x=k * actors["x"]))
+        events = sim(
+            "a", lambda f: f.assign(time=k * f["time"], weight=k * f["weight"]), actors=actors.assign(x=k * actors["x"])
+        )
         return estimates(events, "PSAB-BA + inertia(weight=weight) + send(x) + difference(x)", "map", timing="interval")
 
-    np.testing.assert_allclose(fitted(1000) * [1, 1, 1000, 1000, 1000] + [np.log(1000), 0, 0, 0, 0], fitted(1), atol=1e-5)
+    np.testing.assert_allclose(
+        fitted(1000) * [1, 1, 1000, 1000, 1000] + [np.log(1000), 0, 0, 0, 0], fitted(1), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("formula", ["FESnd + FERec", "FEInt"])
+@pytest.mark.parametrize("everyone", [None, 0])
+def test_fixed_effects_as_they_are_reported_give_the_fitted_rates(formula, everyone):
+    frame = pd.read_csv(FOLDER / "sim_a_events.csv")
+    frame.loc[::9, "receiver"] *= everyone is None
+    model = bs.RelationalEvents(bs.Events(frame, everyone=everyone), formula, timing="interval", ridge=3)
+    fit = model.fit("map")
+    np.testing.assert_allclose(model.at(fit.summary()["estimate"].to_dict()).pointwise(), fit.pointwise())
 
 
 @pytest.mark.parametrize("timing", ["ordinal", "interval"])
@@ -118,7 +132,13 @@ def test_renaming_actors_changes_no_estimate(timing):
         return frame.assign(sender=9 - frame["sender"], receiver=9 - frame["receiver"])
 
     first, second = (
-        estimates(bs.Events(change(pd.read_csv(FOLDER / "sim_a_events.csv"))), "PSAB-BA + FESnd", "map", ridge=2, timing=timing)
+        estimates(
+            bs.Events(change(pd.read_csv(FOLDER / "sim_a_events.csv"))),
+            "PSAB-BA + FESnd",
+            "map",
+            ridge=2,
+            timing=timing,
+        )
         for change in (lambda frame: frame, renamed)
     )
     np.testing.assert_allclose(first, [*second[:-8], *second[-8:][::-1]], atol=1e-6)
@@ -157,22 +177,31 @@ def test_columns_follow_their_actors_in_replicates():
 
 
 @pytest.mark.parametrize("timing", ["ordinal", "interval"])
-@pytest.mark.parametrize("kind", ["tie", "actor"])
+@pytest.mark.parametrize("kind", ["tie", "tie, factored", "actor"])
 def test_the_simulator_and_the_likelihood_are_one_model(kind, timing):
     """Then the score at the truth has mean zero, whatever the ties, groups, risk sets and covariates."""
     events = study(0, group=True, ties="error" if timing == "interval" else "simultaneous").data()
-    parts = "send(x) + NODSnd + PSAB-B", "RRecSnd + PSAB-XA + to_everyone() + tie(w):busy + otp(half_life=4)"
-    if kind == "tie":
-        model = bs.RelationalEvents(events, " + ".join(parts), timing=timing)
+    parts = "send(x) + NODSnd + psABB", "RRecSnd + PSAB-XA + to_everyone() + tie(w):busy + otp(half_life=4)"
+    if kind != "actor":
+        formula = " + ".join(parts)
+        formula = formula if kind == "tie" else formula.replace("tie(w):busy", "NIDRec").replace("half_life=4", "")
+        model = bs.RelationalEvents(events, formula, timing=timing)
     else:
         model = bs.ActorOriented(events, *parts, timing=timing)
-    beta = np.array([[-3.0 if kind == "tie" else -1.5, 0.4, 1.0, 0.7, 1.0, -0.5, 0.6, 0.5, -0.3][timing == "ordinal" :]])
+    beta = np.array(
+        [[-1.5 if kind == "actor" else -3.0, 0.4, 1.0, 0.7, 1.0, -0.5, 0.6, 0.5, -0.3][timing == "ordinal" :]]
+    )
     likelihood, rng, scores = model.likelihood, np.random.default_rng(0), []
     for _ in range(400):
         drawn = model.process.simulate([beta], rng, to_end=False)
         index = model.process.record(drawn.pairs, drawn.times, np.full(2, np.nan))[0]
         scores.append(likelihood.score.gradients([beta], index, np.ones(len(model.units)))[1][0][0])
     assert np.abs(np.mean(scores, axis=0) / stats.sem(scores)).max() < 3.5
+
+
+def test_simulation_survives_rates_beyond_the_range_of_floats():
+    drawn = bs.RelationalEvents(sim(), "PSAB-BA + tie(w)").simulate(params={"beta": [2000, 1]}, random_seed=0)
+    assert bs.relational.shift_counts(drawn)["AB-BA"] == 399
 
 
 def test_a_run_to_the_end_has_a_poisson_count():
@@ -185,8 +214,10 @@ def test_a_run_to_the_end_has_a_poisson_count():
 
 def test_the_example_recovers_its_truth():
     model, truth = bs.relational.example()
-    table = model.fit("laplace", draws=200, random_seed=0).summary()
-    assert ((table["mean"] - pd.Series(truth)).abs() < 3 * table["sd"]).all()
+    options = {"method": "laplace", "draws": 100, "n_jobs": 1, "progressbar": False, "random_seed": 0}
+    table = bs.calibrate(model, 20, params=truth, **options).table
+    assert (table["z_mean"].abs() < 3.5 / np.sqrt(20)).all()
+    assert table["coverage"].mean() > 0.9
 
 
 def test_the_parts_of_a_split_add_up_to_the_whole():
@@ -215,8 +246,14 @@ def test_a_new_sessions_effects_are_learned_from_its_earlier_events():
     model = bs.RelationalEvents(known, "(0 + PSAB-BA | session)", timing="interval")
     fit = model.at({"Intercept": -3.0, "PSAB-BA": -2.0, "sd_session": 2.0})
     predicted = fit.predict(new)
-    replies = predicted[predicted["sender"].eq(predicted["receiver"].shift()) & predicted["receiver"].eq(predicted["sender"].shift())]
-    assert replies["rank"].iloc[-1] == 1 < fit.model.with_data(new).at({"beta": [-3, -2]}).predict()["rank"][replies.index[-1]]
+    replies = predicted[
+        predicted["sender"].eq(predicted["receiver"].shift()) & predicted["receiver"].eq(predicted["sender"].shift())
+    ]
+    assert (
+        replies["rank"].iloc[-1]
+        == 1
+        < fit.model.with_data(new).at({"beta": [-3, -2]}).predict()["rank"][replies.index[-1]]
+    )
 
 
 def test_checks_count_what_they_say():
@@ -253,8 +290,10 @@ def test_mcfarland_and_apollo_fit():
     formula = "RRecSnd + PSAB-BA + PSAB-AY + PSA0-XA + to_everyone() * send(teacher)"
     lessons = estimates(bs.Events(**tables, broadcast="to_all"), formula, timing="interval")
     assert lessons["to_everyone():send(teacher)"] > 1
-    apollo = estimates(bs.Events(real("apollo13/events.csv")), "RRecSnd + RSndSnd + PSAB-BA", timing="interval")
-    assert apollo["PSAB-BA"] > 3
+    with pytest.warns(bs.ModelWarning, match="One gap"):
+        clocks = [bs.Events(real("apollo13/events.csv"), start=start) for start in (None, 0)]
+    own, from_zero = (estimates(each, "PSAB-BA + inertia()", timing="interval")["PSAB-BA"] for each in clocks)
+    assert from_zero > own + 0.2 > 5.4  # an empty wait before the first event would inflate the reply effect
 
 
 @pytest.mark.slow
