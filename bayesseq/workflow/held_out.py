@@ -111,6 +111,7 @@ class Particles:
             sparse.hstack([argument.matrix(p.name, p.size)[:, places] for p, places in carried.new], format="csr")
             for argument in self.model.arguments
         ]
+        self.maps = [each.toarray() if np.prod(each.shape) < 20_000 else each for each in self.maps]  # less overhead
         self.effects, self.has_gradient = self.mean.mean(axis=0), type(self.model).pointwise is Contract.pointwise
 
     def _with(self, base: list[np.ndarray], effects: np.ndarray) -> list[np.ndarray]:
