@@ -18,6 +18,7 @@ from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+ORDER_LIKE = ("turn", "time", "timestamp")
 SESSION_LIKE = ("meeting", "conversation", "sequence", "dialogue", "episode", "lesson")
 
 
@@ -77,6 +78,12 @@ class Turns(SessionData):
         warn_of_near_duplicates(self.session_names, "sessions")
         if options["session"] is None and (column := main.find(*SESSION_LIKE)) and main[column].nunique() > 1:
             warn(f"All turns count as one session. If '{column}' names the sessions, pass session='{column}'.")
+        elif options["order"] is None and (column := main.find(*ORDER_LIKE)) and main[column].dtype.kind in "iufmM":
+            values = self.main[column].reset_index(drop=True)
+            if ((values < values.shift()) & (self.position > 0)).any():
+                warn(
+                    f"The rows' order is used, and '{column}' runs against it. To sort by that, pass order='{column}'."
+                )
 
     @classmethod
     def from_transcript(

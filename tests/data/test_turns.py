@@ -57,6 +57,8 @@ def test_bad_input_names_the_cause_and_the_remedy(table, options, message):
 def test_doubtful_input_is_pointed_out():
     with pytest.warns(bs.ModelWarning, match="'Ann' and 'ann'"):
         bs.Turns(pd.DataFrame({"speaker": ["Ann", "ann", "Bo"]}))
+    with pytest.warns(bs.ModelWarning, match="order='turn'"):
+        bs.Turns(FRAME.rename(columns={"order": "turn"}))
     with pytest.warns(bs.ModelWarning, match="session='meeting'"):
         bs.Turns(pd.DataFrame({"speaker": list("AB"), "meeting": [1, 2]}))
 
