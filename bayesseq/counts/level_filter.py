@@ -14,15 +14,18 @@ import numpy as np
 from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp
 from bayesseq.counts.series import Series
-from bayesseq.counts.special import LOG_ROOT_TWO_PI, excess, log1p_ratio, rising, stirling
+from bayesseq.counts.special import LOG_ROOT_TWO_PI, excess, rising, shortfall, stirling
 
-# The columns of the table: the prediction; what is carried on; the count's log density, less its gamma functions.
-MODE, SIGMA, Q, LOCATION, LOG_VARIANCE, SKEW, VALUE = range(7)
-# The inputs of a step. The first three are carried over, and at an opening the path's first value stands in for ETA.
-DRIFT, LOG_STEP, ETA, LOG_ALPHA = range(3, 7)
+# The inputs of a step. It inherits the first six: the log level's mean, log variance and skew; and the log of the
+# level's mean, the log of its variance over mean^2, and its third cumulant times mean over variance^2.
+# At an opening, the path's first value stands in for ETA.
+OF_LOG, OF_LEVEL, DRIFT, LOG_STEP, ETA, LOG_ALPHA, N_INPUTS = 0, 3, 6, 7, 8, 9, 10
+# The columns of the table, after the six that are carried on: the count's log density less `saturated`; the prediction.
+VALUE, MODE, SIGMA, Q, N_COLUMNS = range(6, 11)
 COUNT, FIRST_COUNT, OPENING, FIRST_OPENING = range(4)  # kinds of step; the odd ones start from the first level's prior
 
 DIFFERENCE = 1e-4
+UNSEEN = -1000.0  # a zero with this log mean says nothing, as a missing count does
 WIDE = 0.35  # beyond this sigma the tails are exponential, and Gauss-Hermite nodes do not reach them
 _z, _weights = np.polynomial.hermite_e.hermegauss(16)
 _t, _spacing = np.linspace(-4.5, 4.0, 64, retstep=True)
@@ -45,26 +48,47 @@ def _from_level_moments(log_mean: float, carried: float, third: float, step: flo
 
 
 @kernel
-def _prediction(x: np.ndarray, gamma: bool, first: bool) -> tuple[float, float, float]:
-    if first:
-        return x[0], np.exp(x[1] / 2), 0.0
-    mean, carried = x[0] + x[DRIFT], np.exp(x[1])
-    if gamma:
-        return _from_level_moments(mean, carried, x[2], np.exp(min(x[LOG_STEP] - mean, 400.0)))
-    variance = carried + np.exp(x[LOG_STEP])
-    skew = x[2] * (carried / variance) * np.sqrt(carried / variance)
+def _from_log_cumulants(mean: float, carried: float, skew: float, step: float) -> tuple[float, float, float]:
+    variance = carried + step
+    skew *= (carried / variance) * np.sqrt(carried / variance)
     q = -skew / np.sqrt(1 + skew * skew / 2)
     sigma = np.sqrt(variance / (1 + q**2 / 2 + q**4 / 6))
     return mean + sigma * (q / 2 + q**3 / 12), sigma, q
 
 
 @kernel
+def _heaviness(log_variance: float, third: float) -> float:
+    """From 0 to 1, as the level's moments come to tell only of a long right tail. A small phi leaves one at first."""
+    share = max(0.0, min(1.0, (third - 2) / (1 + np.exp(-log_variance)) - 0.5))
+    return share**3 * (10 - 15 * share + 6 * share**2)
+
+
+@kernel
+def _prediction(x: np.ndarray, gamma: bool, first: bool) -> tuple[float, float, float]:
+    if first:
+        return x[OF_LOG], np.exp(x[OF_LOG + 1] / 2), 0.0
+    mean, carried, skew = x[OF_LOG] + x[DRIFT], np.exp(x[OF_LOG + 1]), x[OF_LOG + 2]
+    if not gamma:
+        return _from_log_cumulants(mean, carried, skew, np.exp(x[LOG_STEP]))
+    log_mean, weight = x[OF_LEVEL] + x[DRIFT], _heaviness(x[OF_LEVEL + 1], x[OF_LEVEL + 2])
+    step = np.exp(min(x[LOG_STEP] - log_mean, 400.0))
+    own = _from_level_moments(log_mean, np.exp(x[OF_LEVEL + 1]), x[OF_LEVEL + 2], step)
+    if weight == 0:
+        return own
+    step = np.log1p(np.exp(x[LOG_STEP] - mean - carried / 2))  # as a lognormal factor
+    mode, sigma, q = _from_log_cumulants(mean - step / 2, carried, skew, step)
+    rest = 1 - weight
+    return weight * mode + rest * own[0], sigma**weight * own[1] ** rest, weight * q + rest * own[2]
+
+
+@kernel
 def updated(table: np.ndarray, gamma: bool) -> np.ndarray:
     """The mode, sigma and q of each row's log level after its count."""
-    result, x = np.empty((3, len(table))), np.zeros(7)
+    result, x = np.empty((3, len(table))), np.zeros(N_INPUTS)
     x[LOG_STEP] = -np.inf
     for t in range(len(table)):
-        x[0], x[1], x[2] = table[t, LOCATION], table[t, LOG_VARIANCE], table[t, SKEW]
+        for i in range(DRIFT):
+            x[i] = table[t, i]
         result[0, t], result[1, t], result[2, t] = _prediction(x, gamma, np.bool_(False))
     return result
 
@@ -105,7 +129,7 @@ def _sums(
     scale: float,
     sigma: float,
     q: float,
-    mean: float,
+    gap: float,
     count: float,
     alpha: float,
     origin: float,
@@ -114,13 +138,13 @@ def _sums(
 
     They are of the level over that at the peak, less `origin`; or if `origin` is negative, of its log.
     """
-    inverse, tail = 1 / sigma, (1 + alpha * count) * mean
-    top = -((peak * inverse) ** 2) * excess(q * peak * inverse) - tail * log1p_ratio(alpha * mean)
+    inverse = 1 / sigma
+    top = -((peak * inverse) ** 2) * excess(q * peak * inverse) + shortfall(gap, count, alpha)
     total, first, second, third = 0.0, 0.0, 0.0, 0.0
     for k in range(len(nodes)):
         step = min(scale * nodes[k], 100.0)
         w, ratio = (peak + step) * inverse, exp(step)
-        value = count * step - w * w * excess(q * w) - tail * ratio * log1p_ratio(alpha * mean * ratio)
+        value = shortfall(gap + step, count, alpha) - w * w * excess(q * w)
         weight, x = exp(value - top + log_weights[k]), step if origin < 0 else ratio - origin
         total += weight
         first += weight * x
@@ -130,40 +154,56 @@ def _sums(
 
 
 @kernel
-def _step(x: np.ndarray, count: float, kind: int, gamma: bool, wide: bool) -> tuple[float, float, float, float]:
-    """What is carried on, and the log density of the count (or, at an opening, of the log level)."""
+def _central(total: float, first: float, second: float, third: float) -> tuple[float, float, float]:
+    """The mean, the variance, and the third cumulant over the variance."""
+    first, second, third = first / total, second / total, third / total
+    variance = second - first * first
+    return first, variance, (third - 3 * first * second + 2 * first**3) / variance
+
+
+@kernel
+def _step(x: np.ndarray, count: float, kind: int, gamma: bool, wide: bool, out: np.ndarray) -> None:
+    """Fills in what is carried on, and the log density of the count (or, at an opening, of the log level)."""
     mode, sigma, q = _prediction(x, gamma, kind % 2 == 1)
     constant = _log_normaliser(sigma, q)
+    for i in range(DRIFT):
+        out[i] = 0.0
     if kind >= OPENING:
         w = (x[ETA] - mode) / sigma
-        return 0.0, 0.0, 0.0, -w * w * excess(q * w) - constant
+        out[VALUE] = -w * w * excess(q * w) - constant
+        return
     alpha, dying = np.exp(x[LOG_ALPHA]), gamma and min(sigma, q) > 1 and count <= 0
     peak, sd = _peak(mode + x[ETA], sigma, q, count, alpha, 1.0 * dying)
     low, high, scale = (16, len(_NODES), min(sd, 1 + sd / 5)) if wide else (0, 16, sd)
-    nodes, log_weights = _NODES[low:high], _LOG_WEIGHTS[low:high]
-    log_mean, seen = mode + x[ETA] + peak, max(count, 0.0)
-    mean, origin = np.exp(min(log_mean, 300.0)) if count >= 0 else 0.0, 1.0 - dying if gamma else -1.0
-    top, total, first, second, third = _sums(nodes, log_weights, peak, scale, sigma, q, mean, seen, alpha, origin)
+    rule = (_NODES[low:high], _LOG_WEIGHTS[low:high], peak, scale, sigma, q)
+    gap = mode + x[ETA] + peak - np.log(max(count, 1.0)) if count >= 0 else UNSEEN
+    seen, origin = max(count, 0.0), 1.0 - dying if gamma else -1.0
+    top, total, first, second, third = _sums(*rule, gap, seen, alpha, origin)
     if dying:  # most of the mass lies below the lowest node, where a zero is certain
-        prior_top, prior_total, _, _, _ = _sums(nodes, log_weights, peak, scale, sigma, q, 0.0, 0.0, alpha, origin)
+        prior_top, prior_total, _, _, _ = _sums(*rule, UNSEEN, 0.0, alpha, origin)
         total += np.exp(constant - top) / scale - prior_total * np.exp(prior_top - top)
-    value = top + seen * log_mean + np.log(total * scale) - constant
-    first, second, third = first / total, second / total, third / total
-    variance = second - first * first
-    third = (third - 3 * first * second + 2 * first**3) / variance
+    out[VALUE] = top + np.log(total * scale) - constant
     if gamma:
-        level = origin + first
-        return mode + peak + np.log(level), np.log(variance / level / level), third * (level / variance), value
-    return mode + peak + first, np.log(variance), third / np.sqrt(variance), value
+        mean, variance, third = _central(total, first, second, third)
+        mean += origin
+        out[OF_LEVEL], out[OF_LEVEL + 1] = mode + peak + np.log(mean), np.log(variance / mean / mean)
+        out[OF_LEVEL + 2] = third * (mean / variance)
+        if _heaviness(out[OF_LEVEL + 1], out[OF_LEVEL + 2]) == 0:
+            return
+        _, total, first, second, third = _sums(*rule, gap, seen, alpha, -1.0)
+    mean, variance, third = _central(total, first, second, third)
+    out[OF_LOG], out[OF_LOG + 1], out[OF_LOG + 2] = mode + peak + mean, np.log(variance), third / np.sqrt(variance)
 
 
 @kernel
 def _load(x: np.ndarray, table: np.ndarray, series: Series, s: int, t: int) -> bool:
     """Put what row t inherits into x. Returns whether the row starts from the first level's prior."""
     if t > series.bounds[s, 1]:
-        x[0], x[1], x[2] = table[t - 1, LOCATION], table[t - 1, LOG_VARIANCE], table[t - 1, SKEW]
+        for i in range(DRIFT):
+            x[i] = table[t - 1, i]
         return False
-    x[0], x[1], x[2] = series.settings[2 + s], 2 * np.log(series.settings[1]), 0.0
+    for i in (OF_LOG, OF_LEVEL):
+        x[i], x[i + 1], x[i + 2] = series.settings[2 + s], 2 * np.log(series.settings[1]), 0.0
     return series.settings[1] > 0
 
 
@@ -181,15 +221,14 @@ def run(
 
     Given each session's `opening`, the first log level past its history, it stops there and scores that value.
     """
-    table, x, gamma = np.empty((len(eta), 7)), np.empty(7), series.settings[0] > 0
+    table, x, gamma = np.empty((len(eta), N_COLUMNS)), np.empty(N_INPUTS), series.settings[0] > 0
     x[LOG_STEP], x[LOG_ALPHA] = log_step, log_alpha
     for s in range(len(series.bounds)):
         for t in range(series.bounds[s, 1], _stop(series, s, opening)):
             first, opens = _load(x, table, series, s, t), len(opening) > 0 and t == series.bounds[s, 2]
             x[DRIFT], x[ETA] = drift[t], opening[s] if opens else eta[t]
             table[t, MODE], table[t, SIGMA], table[t, Q] = _prediction(x, gamma, first)
-            result = _step(x, series.counts[t], OPENING * opens + first, gamma, table[t, SIGMA] > WIDE)
-            table[t, LOCATION], table[t, LOG_VARIANCE], table[t, SKEW], table[t, VALUE] = result
+            _step(x, series.counts[t], OPENING * opens + first, gamma, table[t, SIGMA] > WIDE, table[t])
     return table
 
 
@@ -206,29 +245,34 @@ def pull_back(
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
     """The gradient of the rows' weighted values. The chain rule runs over each step's own central differences."""
     by_eta, by_drift, by_step, by_alpha = np.zeros(len(eta)), np.zeros(len(eta)), 0.0, 0.0
-    x, slopes, gamma, lasting = np.empty(7), np.zeros(7), series.settings[0] > 0, series.lasting.any()
-    x[LOG_STEP], x[LOG_ALPHA] = log_step, log_alpha
+    x, slopes, seeds = np.zeros(N_INPUTS), np.zeros(N_INPUTS), np.zeros(VALUE + 1)
+    ahead, behind, gamma = np.zeros(VALUE + 1), np.zeros(VALUE + 1), series.settings[0] > 0
+    x[LOG_STEP], x[LOG_ALPHA], lasting = log_step, log_alpha, series.lasting.any()
     for s in range(len(series.bounds)):
         slopes[:] = 0.0
         for t in range(_stop(series, s, opening) - 1, series.bounds[s, 1] - 1, -1):
             first, opens = _load(x, table, series, s, t), len(opening) > 0 and t == series.bounds[s, 2]
             x[DRIFT], x[ETA] = drift[t], opening[s] if opens else eta[t]
-            kind, wide, seeds = OPENING * opens + first, table[t, SIGMA] > WIDE, (slopes[0], slopes[1], slopes[2])
-            for i in range(7):
-                inherited = i < DRIFT and t == series.bounds[s, 1]
+            for i in range(DRIFT):
+                seeds[i] = slopes[i]
+            seeds[VALUE], kind, wide = weights[t], OPENING * opens + first, table[t, SIGMA] > WIDE
+            low = OF_LEVEL if gamma and _heaviness(x[OF_LEVEL + 1], x[OF_LEVEL + 2]) == 0 else OF_LOG
+            high = low if t == series.bounds[s, 1] else DRIFT if gamma else OF_LEVEL  # the inherited inputs that matter
+            for i in range(N_INPUTS):
                 unused = (i == DRIFT and not lasting) or (first and i < ETA) or (opens and i == LOG_ALPHA)
                 slopes[i], centre = 0.0, x[i]
-                if inherited or unused or centre == -np.inf:
+                if unused or (i < DRIFT and not low <= i < high) or centre == -np.inf:
                     continue
-                step = DIFFERENCE * (min(table[t, SIGMA], 1.0) if opens and i in (0, DRIFT, ETA) else 1.0)
+                step = DIFFERENCE * (
+                    min(table[t, SIGMA], 1.0) if opens and i in (OF_LOG, OF_LEVEL, DRIFT, ETA) else 1.0
+                )
                 x[i] = centre + step
-                ahead = _step(x, series.counts[t], kind, gamma, wide)
+                _step(x, series.counts[t], kind, gamma, wide, ahead)
                 x[i] = centre - step
-                behind = _step(x, series.counts[t], kind, gamma, wide)
-                x[i], change = centre, weights[t] * (ahead[3] - behind[3])
-                for j in range(3):
-                    change += seeds[j] * (ahead[j] - behind[j])
-                slopes[i] = change / (2 * step)
+                _step(x, series.counts[t], kind, gamma, wide, behind)
+                x[i] = centre
+                for j in range(VALUE + 1):
+                    slopes[i] += seeds[j] * (ahead[j] - behind[j]) / (2 * step)
             by_eta[t], by_drift[t] = slopes[ETA], slopes[DRIFT]
             by_step, by_alpha = by_step + slopes[LOG_STEP], by_alpha + slopes[LOG_ALPHA]
     return by_eta, by_drift, by_step, by_alpha

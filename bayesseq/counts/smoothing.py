@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 from bayesseq.core.contract import Arguments
 from bayesseq.core.kernel import kernel
 from bayesseq.counts import level_filter, walk
-from bayesseq.counts.level_filter import LOCATION, LOG_VARIANCE, MODE, SIGMA, Q
-from bayesseq.counts.predictive import log_gamma_moment, log_gamma_quantile
+from bayesseq.counts.level_filter import MODE, SIGMA, Q
+from bayesseq.counts.predictive import log_gamma_quantile
 from bayesseq.counts.series import Series
 
 WIDEST = 3.0  # the sd of a log level, beyond which a dying gamma walk's means nothing
@@ -27,13 +27,11 @@ def filtered(arguments: Arguments, series: Series) -> np.ndarray:
 
 def _gaussian(table: np.ndarray, gamma: bool) -> np.ndarray:
     """The mean and variance of each row's log level after its count, and before it."""
-    after, mode, sigma, q = np.exp(table[:, LOG_VARIANCE]), table[:, MODE], table[:, SIGMA], table[:, Q]
-    if gamma:  # those of a lognormal with the level's moments
-        first, second = (log_gamma_moment(power * sigma, q) for power in (1, 2))
-        after, before = np.minimum([np.log1p(after), second - 2 * first], WIDEST**2)
-        return np.array([table[:, LOCATION] - after / 2, after, mode + first - before / 2, before])
-    mean = mode - sigma * (q / 2 + q**3 / 12)
-    return np.array([table[:, LOCATION], after, mean, sigma**2 * (1 + q**2 / 2 + q**4 / 6)])
+    result = []
+    for mode, sigma, q in (level_filter.updated(table, gamma), table[:, [MODE, SIGMA, Q]].T):
+        sigma, q = np.minimum(sigma, WIDEST), np.minimum(q, 1.0)
+        result += [mode - sigma * (q / 2 + q**3 / 12), sigma**2 * (1 + q**2 / 2 + q**4 / 6)]
+    return np.array(result)
 
 
 @kernel

@@ -77,6 +77,30 @@ def excess(x: float) -> float:
     return series if abs(x) < 0.08 else direct
 
 
+@kernel(fastmath=IN_ORDER, forceinline=True)
+def shortfall(gap: float, count: float, alpha: float) -> float:
+    """A count's log probability, less what it would be if the mean were the count. It vectorises.
+
+    `gap` is the log of the mean over the count (over 1 for a zero), and alpha is 1 / phi, or 0 for a Poisson. The
+    count and phi play symmetric parts, and the smaller one leads, so that no large terms cancel.
+    """
+    swapped = alpha * count > 1
+    size, share = (1 / alpha, 1.0) if swapped else (count, alpha * count)
+    x = min(-gap if swapped else gap, 300.0)
+    grown = exp(x) if count == 0 else x + x * x * excess(x)
+    bent = grown * log1p_ratio(grown * (alpha if count == 0 else share / (1 + alpha * count)))
+    return -bent if count == 0 else size * (x - bent)
+
+
+@kernel(fastmath=IN_ORDER)
+def saturated(count: float, phi: float) -> float:
+    """A count's log probability if the mean is the count. phi is infinite for a Poisson."""
+    if count == 0:
+        return 0.0
+    spread = stirling(count + phi) - stirling(phi) - 0.5 * np.log1p(count / phi)
+    return spread - 0.5 * np.log(count) - LOG_ROOT_TWO_PI - stirling(count)
+
+
 @kernel(fastmath=IN_ORDER)
 def softplus(x: float) -> tuple[float, float]:
     """log(1 + exp(x)) and log(1 + exp(-x))."""

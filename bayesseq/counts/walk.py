@@ -12,19 +12,11 @@ import numpy as np
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.core.process import PathScore
-from bayesseq.core.vectormath import exp
+from bayesseq.core.vectormath import exp, log
 from bayesseq.counts import level_filter
 from bayesseq.counts.level_filter import MODE, SIGMA, VALUE, Q
-from bayesseq.counts.series import Series, draw_count, on_rows, on_units, predictor, predictor_gradient
-from bayesseq.counts.special import (
-    LOG_ROOT_TWO_PI,
-    digamma_less_log,
-    excess,
-    log1p_ratio,
-    rising,
-    rising_slope,
-    stirling,
-)
+from bayesseq.counts.series import Series, draw_count, on_rows, predictor, predictor_gradient
+from bayesseq.counts.special import LOG_ROOT_TWO_PI, digamma_less_log, excess, saturated, shortfall, stirling
 
 Array = np.ndarray
 Gradients = tuple[Array, Array, Array, Array]
@@ -55,25 +47,23 @@ def forward(beta: Array, scale: Array, phi: Array, path: Array, series: Series) 
     rows, places, kinds = series.units[0], series.units[1], series.units[2]
     if len(path) == 0:
         work = level_filter.run(eta, drift, log_step, log_alpha, series, path)
-        values = on_units(work[:, VALUE].copy(), series)
+        values = np.empty(len(rows))
+        for i in range(len(rows)):
+            values[i] = work[rows[i], VALUE]
     else:
         values, work, alpha = np.empty(len(rows)), np.empty((2, len(rows))), np.exp(log_alpha)
         counts, by_log_mean, by_log_alpha = np.empty(len(rows)), work[0], work[1]
         for i in range(len(rows)):
             values[i], counts[i] = eta[rows[i]] + path[places[i]], series.counts[rows[i]]
         for i in range(len(rows)):
-            mean = exp(values[i])
-            damped, slope = mean * log1p_ratio(alpha * mean), (counts[i] - mean) / (1 + alpha * mean)
-            values[i] = counts[i] * values[i] - (1 + alpha * counts[i]) * damped
-            by_log_mean[i], by_log_alpha[i] = slope, damped + slope - counts[i]
-        for i in range(len(rows)):
-            values[i] -= series.distinct[1, kinds[i]]
-    if len(phi):
-        shared = np.empty(series.distinct.shape[1])
-        for d in range(len(shared)):
-            shared[d] = rising(series.distinct[0, d], phi[0])
-        for i in range(len(rows)):
-            values[i] += shared[kinds[i]]
+            mean, gap = exp(values[i]), values[i] - log(max(counts[i], 1.0))
+            values[i], by_log_mean[i] = shortfall(gap, counts[i], alpha), (counts[i] - mean) / (1 + alpha * mean)
+            by_log_alpha[i] = by_log_mean[i] + (counts[i] * gap - values[i]) / (1 + alpha * counts[i])
+    shared = np.empty(series.distinct.shape[1])
+    for d in range(len(shared)):
+        shared[d] = saturated(series.distinct[0, d], phi[0] if len(phi) else np.inf)
+    for i in range(len(rows)):
+        values[i] += shared[kinds[i]]
     return values, work
 
 
@@ -95,7 +85,8 @@ def backward(
         for i in range(len(seeds)):
             by_kind[series.units[2, i]] += seeds[i]
         for d in range(len(by_kind)):
-            by_alpha -= by_kind[d] * phi[0] * rising_slope(series.distinct[0, d], phi[0])
+            change = digamma_less_log(series.distinct[0, d] + phi[0]) - digamma_less_log(phi[0])
+            by_alpha -= by_kind[d] * phi[0] * change
     return dynamics_gradient(beta, scale, phi, series, (by_eta, by_drift, by_step, by_alpha), by_path)
 
 
@@ -142,7 +133,7 @@ def _steps(path: Array, drift: Array, log_step: float, gamma: bool, values: Arra
 def path_forward(beta: Array, scale: Array, phi: Array, path: Array, series: Series) -> tuple[Array, Array, Array]:
     values, slopes = np.empty(len(path)), np.empty(2 * len(path))
     if len(path) == 0:
-        return values, slopes, np.empty((0, 7))
+        return values, slopes, np.empty((0, 0))
     eta, drift, log_step, log_alpha = dynamics(beta, scale, phi, series)
     table = level_filter.run(eta, drift, log_step, log_alpha, series, _openings(path, series))
     for _, begin, end, place in stretches(series, len(path)):

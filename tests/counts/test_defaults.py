@@ -147,6 +147,17 @@ def test_estimates_on_a_boundary_are_marked_and_the_rest_keep_their_errors():
         assert table.loc["x", "se"] == pytest.approx(2000**-0.5, rel=0.15)
 
 
+def test_standard_errors_hold_for_counts_of_any_size():
+    """With counts this large only phi adds noise, so multiplying them all should change nothing."""
+    frame, rng = panel(1, 100, missing=[]), np.random.default_rng(0)
+    mean = np.exp(0.3 * frame["x"] + rng.normal(0, 0.05, 100).cumsum()) * rng.gamma(200, 1 / 200, 100)
+    models = (
+        bs.IntegratedCounts(bs.Counts(frame.assign(count=(n * mean).round())), "x", walk="log") for n in (1e6, 1e10)
+    )
+    first, second = (model.fit("mle").summary()[["estimate", "se"]].to_numpy() for model in models)
+    np.testing.assert_allclose(second, first, rtol=0.01, equal_nan=False)
+
+
 def test_comparison_names_the_history_that_aligns_the_models():
     counts = bs.Counts(panel(1, 50, missing=[]))
 

@@ -153,6 +153,16 @@ def test_the_level_filter_matches_a_fine_grid(kind, family, level_0):
         np.testing.assert_allclose(ours, expected, atol=limit if kind == "gamma" else 0.02)
 
 
+@pytest.mark.parametrize("phi", [0.3, 0.75, 2.0])
+@pytest.mark.parametrize("step", [{"kappa": 1.0}, {"sd_walk": 0.15}], ids=["gamma", "log"])
+def test_the_long_tail_that_a_small_phi_leaves_does_not_mislead_the_filter(step, phi):
+    y = np.random.default_rng(0).negative_binomial(2, 2 / 42, 20).astype(float)
+    model = bs.IntegratedCounts(bs.Counts(pd.DataFrame({"count": y})), "1", walk="gamma" if "kappa" in step else "log")
+    grid = np.linspace(-3, 7.5, 600) if "kappa" in step else np.linspace(-6, 16, 400)
+    expected = oracle.grid_filter(y, 0 * y, grid, phi=phi, **step)[0][1:]
+    np.testing.assert_allclose(model.at(step | {"phi": phi}).pointwise()[0, 0], expected, atol=0.2)
+
+
 @pytest.mark.parametrize("kind", ["gamma", "log"])
 @pytest.mark.parametrize("history", [[3, 0, 0, 0, 0, 0, 0], [0], [40, 55, 38]], ids=["dying", "zero", "plain"])
 def test_one_step_probabilities_sum_to_one(kind, history):
