@@ -1,6 +1,6 @@
 """Fukumoto, Beger and Moore (2019): count models on real series, and what an omitted covariate does to coverage.
 
-./run python models/overdispersed_counts.py [DATA_FOLDER] [--trials 200] [--only series | experiment]
+python models/overdispersed_counts.py [DATA_FOLDER] [--trials 200] [--omitted 0.5 0] [--only series | experiment]
 """
 
 import argparse
@@ -67,12 +67,12 @@ def real_series(folder: Path, output: Path) -> None:
     print(table.round(1))
 
 
-def experiment(trials: int, output: Path) -> None:
+def experiment(trials: int, effects: list[float], output: Path) -> None:
     """x has an effect of 0.5. z is independent of it, and every candidate leaves z out."""
     x, z = np.random.default_rng(0).standard_normal((2, 100))
     counts, tables = bs.Counts(pd.DataFrame({"count": 10, "x": x, "z": z})), {}
     candidates = {label: partial(MODELS[label], formula="x") for label in ("P-EWMA", "P-I(1)", "NB-I(1)")}
-    for effect in (0.0, 0.5):
+    for effect in effects:
         params = {"omega": 0.6, "x": 0.5, "z": effect}
         result = bs.calibrate(
             PestsSimulator(counts, "x + z"),
@@ -93,10 +93,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--omitted", type=float, nargs="+", default=[0.5, 0.0], help="the effects of z to try")
     parser.add_argument("--only", choices=["series", "experiment"])
     arguments, output = parser.parse_args(), Path("output")
     output.mkdir(exist_ok=True)
     if arguments.only != "experiment":
         real_series(arguments.data, output)
     if arguments.only != "series":
-        experiment(arguments.trials, output)
+        experiment(arguments.trials, arguments.omitted, output)

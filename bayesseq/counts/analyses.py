@@ -41,7 +41,7 @@ def _tails(ci_prob: float) -> list[float]:
     return [0.5 - half, 0.5 + half]
 
 
-def _future_rows(data: Counts, horizon: int, given: Any, needed: list[str]) -> Table:
+def _future_rows(data: Counts, horizon: int, table: Table | None, needed: list[str]) -> Table:
     """`horizon` rows for each session in turn, with the main table's keys and the needed covariates."""
     session, time, count = (data.options[key] for key in ("session", "time", "count"))
     frame = pd.DataFrame({count: np.zeros(data.n_sessions * horizon)})
@@ -50,14 +50,13 @@ def _future_rows(data: Counts, horizon: int, given: Any, needed: list[str]) -> T
     if time:
         frame[time] = data.later_times(horizon)
     needed = [name for name in needed if name not in frame]
-    if given is None:
+    if table is None:
         if needed:
             raise DataError(
                 f"The forecast needs future values of {listing(needed)}. Pass data=, a table with those columns and "
                 f"{horizon} rows{' for each series' * (data.n_sessions > 1)}."
             )
         return Table(frame, "the forecast")
-    table = read_table(given.to_frame() if isinstance(given, Counts) else given, "future", [*needed, time], [session])
     if lacking := [name for name in needed if table.find(name) is None]:
         raise DataError(f"{table.source} lacks future values of {listing(lacking)}. Add those columns to data=.")
     key = table.find(session) if session else None
@@ -92,11 +91,10 @@ def continued(model: CountModel, horizon: int, given: Any) -> CountModel:
     in_main = [found for name in used if (found := data.main.find(name)) and found != data.options["session"]]
     # A panel's column that never varies within a series, such as its region, holds for the future too.
     fixed = {name: column for name in in_main if data.n_sessions > 1 and (column := data.session_column(name))}
-    offered = given is not None and read_table(
-        given.to_frame() if isinstance(given, Counts) else given, "future", in_main
-    )
+    given, keys = given.to_frame() if isinstance(given, Counts) else given, [*in_main, *data.options.values()]
+    offered = None if given is None else read_table(given, "future", keys, [data.options["session"]])
     fixed = {name: column for name, column in fixed.items() if not (offered and offered.find(name))}
-    future = _future_rows(data, horizon, given, [name for name in dict.fromkeys(in_main) if name not in fixed])
+    future = _future_rows(data, horizon, offered, [name for name in dict.fromkeys(in_main) if name not in fixed])
     future = future.assign({name: column.values.repeat(horizon).array for name, column in fixed.items()})
     past = data.main.frame[list(future.frame.columns)]
     if time := data.options["time"]:

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Pooling = Literal["normal", "student_t", "correlated"]
-MOST_ROWS = 5_000_000
 DEAD_RUN = 10  # a free run has died if it ends in this many zeros, and in twice as many as the data ever have
 
 
@@ -39,6 +38,7 @@ class CountModel(Model):
     score: ClassVar[Score]
     has_intercept: ClassVar[bool] = False  # else each series has a level, which absorbs any constant
     has_lasting_effects: ClassVar[bool] = False
+    most_rows: ClassVar[int] = 2_000_000
 
     def __init__(self, counts: Counts, *, condition_on: int | None, **options: Any) -> None:
         given = None if condition_on is None else require_count("condition_on", condition_on, 0)
@@ -84,8 +84,8 @@ class CountModel(Model):
 
     @cached_property
     def design(self) -> Design:
-        if len(self.data.main) > MOST_ROWS:
-            raise ModelError(f"Count models take up to {MOST_ROWS:,} rows. Use longer periods, or fewer series.")
+        if len(self.data.main) > self.most_rows:
+            raise ModelError(f"This model takes up to {self.most_rows:,} rows. Use longer periods, or fewer series.")
         return terms.count_design(
             self.options["formula"],
             self.data,

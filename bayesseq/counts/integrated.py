@@ -58,6 +58,7 @@ class IntegratedCounts(CountModel):
 
     score = walk.SCORE
     has_lasting_effects = True
+    most_rows = 500_000
     mean_is_typical = False  # phi's mean lies far out where the counts could be Poisson
 
     def __init__(

@@ -97,9 +97,7 @@ class PAR(CountModel):
     def identify(self) -> list[str]:
         left_out = super().identify()
         if self.options["variance"] == "pests":
-            table = autoregression.run(
-                self._coefficients.argument.evaluate(self._linear.fixed), np.ones(1), self.series, None
-            )[0]
+            table = autoregression.run(np.zeros(self.arguments[0].shape), np.ones(1), self.series, None)[0]
             if len(flat := self.units.row[table[COUNT_VARIANCE, self.units.row] == 0]):
                 needed = self.data.position[flat].max() + 1
                 raise ModelError(f'variance="pests" needs earlier counts that differ. Use condition_on={needed}.')

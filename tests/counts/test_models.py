@@ -1,5 +1,7 @@
 """Formulas, options, refusals, recovery, and the likelihoods in a user's own PyMC model."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -7,6 +9,7 @@ import pytensor
 import pytest
 
 import bayesseq as bs
+from models.overdispersed_counts import PestsSimulator
 from tests.counts import oracle
 from tests.counts.cases import CASES, panel, reference_counts
 from tests.counts.test_defaults import KINDS, QUIET
@@ -142,3 +145,13 @@ def test_a_walk_in_a_model_of_one_s_own():
     levels = np.exp(pm.draw(level, 1000, random_seed=1, mode=IN_PYTHON)[:, 9])
     assert (levels.mean(), levels.var()) == pytest.approx((12, 10 * 12 / 4), rel=0.15)  # it is a martingale
     assert np.isfinite(model.initial_point(1)["y_log_level_guided__"]).all()
+
+
+def test_an_omitted_covariate_narrows_only_pewma():
+    """The paper's experiment in small, by maximum likelihood. Covariates are drawn anew, so z confounds nothing."""
+    x, z = np.random.default_rng(0).standard_normal((2, 100))
+    truth = PestsSimulator(bs.Counts(pd.DataFrame({"count": 10, "x": x, "z": z})), "x + z")
+    candidates = {"P-EWMA": partial(bs.PEWMA, formula="x"), "NB": partial(bs.IntegratedCounts, formula="x", walk="log")}
+    params = {"omega": 0.6, "x": 0.5, "z": 0.5}
+    coverage = bs.calibrate(truth, 60, params=params, candidates=candidates, method="mle", **QUIET).table["coverage"]
+    assert coverage["P-EWMA", "x"] < 0.8 < 0.88 <= coverage["NB", "x"]
