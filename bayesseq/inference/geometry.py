@@ -13,13 +13,17 @@ from bayesseq.inference.transport import NO_RESCALING, Rescaling, Transport, whi
 LEAST_SCALE_PRECISION = 0.25  # of a log scale
 
 
-def find_transport(posterior: Posterior, start: np.ndarray) -> Transport:
-    """Where the curvature is indefinite, the result has no root, and leaves the work to ordinary adaptation."""
+def find_transport(posterior: Posterior, start: np.ndarray, held: np.ndarray | None = None) -> Transport:
+    """Where the curvature is indefinite, the result has no root, and leaves the work to ordinary adaptation.
+
+    Coordinates that are `held` stay at their start, and outside the root.
+    """
+    free = np.ones(posterior.size, bool) if held is None else ~held
     scales, unit = posterior.having("scale"), posterior.unit
     try:
         if scales.any() and not scales.all():
-            return _around_marginal_mode(posterior, start, scales)
-        mode = maximise(posterior.full, start, Layout(posterior.blocks), unit, tolerance=1e-4)
+            return _around_marginal_mode(posterior, start, scales, free)
+        mode = maximise(posterior.full, start, Layout(posterior.blocks, free), unit, tolerance=1e-4)
         if mode.root.exact:
             return Transport(whitening(mode.position, mode.root, unit), root=mode.root)
         return Transport(whitening(mode.position, None, mode.root.diagonal))
@@ -27,9 +31,9 @@ def find_transport(posterior: Posterior, start: np.ndarray) -> Transport:
         return Transport(whitening(start, None, 0.1 * unit))
 
 
-def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.ndarray) -> Transport:
+def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.ndarray, free: np.ndarray) -> Transport:
     """The joint mode of a pooled model is degenerate, so the scales come from their Laplace marginal."""
-    marginal = Marginal(posterior.full, ~scales, posterior.blocks, posterior.unit)
+    marginal = Marginal(posterior.full, free & ~scales, posterior.blocks, posterior.unit)
     mode = marginal.maximise(start, scales, tolerance=1e-3)[1]
     directions = np.zeros((scales.sum(), posterior.size))
     directions[np.arange(len(directions)), np.flatnonzero(scales)] = 1.0
@@ -39,7 +43,7 @@ def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.nd
     rescaling, centre = _rescaling(posterior, mode), mode.position.copy()
     centre[rescaling.effect] = 0.0
     rescaled = Transport(whitening(centre, None, np.ones(posterior.size)), rescaling).density(posterior.full)
-    arrow = curvature(rescaled, np.zeros(posterior.size), Layout(posterior.blocks), posterior.unit)
+    arrow = curvature(rescaled, np.zeros(posterior.size), Layout(posterior.blocks, free), posterior.unit)
     root = root_with_scales(arrow, scales, precision)
     return Transport(whitening(centre, root, posterior.unit), rescaling, root)
 

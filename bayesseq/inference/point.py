@@ -23,20 +23,24 @@ class Point:
     on_boundary: np.ndarray  # for each coordinate
     converged: bool
     notes: dict[str, str] = field(default_factory=dict)  # by label, for elements without a coordinate of their own
+    unmeasured: tuple[str, ...] = ()  # parameters that the root leaves out, which get no standard errors
 
 
-def find_point(posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> Point:
-    """The mode over the coordinates that are not `fixed`, without the Jacobian."""
-    density, unit = posterior.density(prior=prior, jacobian=False), posterior.unit
+def find_point(
+    posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray, density: Objective | None = None
+) -> Point:
+    """The mode over the coordinates that are not `fixed`, without the Jacobian. `density` may add a faint penalty."""
+    plain = density is None and not prior
+    density, unit = density or posterior.density(prior=prior, jacobian=False), posterior.unit
     integrated = posterior.having("group", "latent")
     if integrated.any():
         point = _marginal_point(posterior, density, start, integrated, fixed)
-        if not prior:
+        if plain:
             return point
         likelihood = Marginal(posterior.density(prior=False, jacobian=False), integrated, posterior.blocks, unit)
         return replace(point, log_likelihood=likelihood.mode(point.position)[0])
     mode = maximise(density, start, Layout(posterior.blocks, ~fixed), unit)
-    log_likelihood = float(posterior.evaluate(mode.position)[1]) if prior else mode.value
+    log_likelihood = mode.value if plain else float(posterior.evaluate(mode.position)[1])
     arrow, on_boundary = _held_at_bounds(posterior, mode.arrow)
     root = arrow.damped_root(unit)
     return Point(mode.position, mode.value, log_likelihood, root if root.exact else None, on_boundary, mode.converged)
@@ -89,7 +93,8 @@ def standard_errors(posterior: Posterior, point: Point, report: Callable[[Values
     errors = {}
     for name, value in report(posterior.constrain(positions)).items():
         slopes = (value[1:] - value[0]).reshape(len(steps), value[0].size) / steps[:, None]
-        errors[name] = np.linalg.norm(slopes, axis=0).reshape(value.shape[1:]) * (np.nan if point.root is None else 1)
+        known = np.nan if point.root is None or name in point.unmeasured else 1
+        errors[name] = np.linalg.norm(slopes, axis=0).reshape(value.shape[1:]) * known
         if name == "beta":
-            errors["covariance"] = slopes.T @ slopes * (np.nan if point.root is None else 1)
+            errors["covariance"] = slopes.T @ slopes * known
     return errors

@@ -59,7 +59,7 @@ class Posterior:
         return block
 
     def inputs(
-        self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None
+        self, *, prior: bool = True, jacobian: float = True, weights: np.ndarray | None = None
     ) -> compiled.Inputs:
         likelihood = self.model.likelihood
         weights = np.ones(len(self.model.units)) if weights is None else weights
@@ -69,7 +69,7 @@ class Posterior:
             (score, index), weights = likelihood.total, weights[:1].copy()
         return compiled.Inputs(self.model.blueprint, score, index, self.bounds, weights, switches)
 
-    def density(self, *, prior: bool = True, jacobian: bool = True, weights: np.ndarray | None = None) -> Density:
+    def density(self, *, prior: bool = True, jacobian: float = True, weights: np.ndarray | None = None) -> Density:
         """The log posterior, with all constants. Effects that are integrated out always keep their distribution."""
         structure, arrays = compiled.split(self.inputs(prior=prior, jacobian=jacobian, weights=weights))
         return Density(compiled.density_function(structure), arrays, self.size)

@@ -24,6 +24,11 @@ class Whitening(NamedTuple):
     head_root: np.ndarray
     bands: np.ndarray  # the diagonals of the tail's root. Any linear map is valid, so single precision is enough
     coupling: np.ndarray  # head by tail
+    axes: np.ndarray = np.zeros((0, 0), np.float32)  # orthonormal rows, along which the white point is first lengthened
+    stretch: np.ndarray = np.zeros(0)  # by this share
+
+    def stretched(self, axes: np.ndarray, stretch: np.ndarray) -> "Whitening":
+        return self._replace(axes=np.ascontiguousarray(axes, dtype=np.float32), stretch=stretch)
 
 
 class Rescaling(NamedTuple):
@@ -89,8 +94,16 @@ def _gather(vector: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _lengthen(vector: np.ndarray, w: Whitening) -> np.ndarray:
+    result = vector.copy() if len(w.stretch) else vector
+    for i in range(len(w.stretch)):
+        _add_multiple(result, w.stretch[i] * _dot(vector, w.axes[i]), w.axes[i])
+    return result
+
+
+@kernel
 def _colour(white: np.ndarray, w: Whitening) -> np.ndarray:
-    result = w.centre.copy()
+    result, white = w.centre.copy(), _lengthen(white, w)
     _add_product(result, w.spread, white)
     head, tail, moved = _gather(white, w.head), _gather(white, w.tail), np.zeros(len(w.tail))
     for offset in range(len(w.bands)):
@@ -117,7 +130,7 @@ def _colour_gradient(gradient: np.ndarray, w: Whitening) -> np.ndarray:
         result[w.head[i]] = d_head[i]
     for i in range(len(tail)):
         result[w.tail[i]] = d_tail[i]
-    return result
+    return _lengthen(result, w)
 
 
 @kernel
@@ -146,7 +159,7 @@ def _rescale(z: np.ndarray, centre: np.ndarray, r: Rescaling) -> tuple[np.ndarra
 
 @kernel
 def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    w, r = Whitening(*arrays[:7]), Rescaling(*arrays[7:])
+    w, r = Whitening(*arrays[:9]), Rescaling(*arrays[9:])
     position, log_jacobian, slopes = _rescale(_colour(white, w), w.centre, r)
     value, gradient = evaluate(handle, position)
     for e in range(len(r.effect)):
@@ -180,7 +193,7 @@ class Transport:
 
     @property
     def log_det(self) -> float:
-        spread = self.whitening.spread
+        spread = np.append(self.whitening.spread, 1 + self.whitening.stretch)
         return float(np.log(spread[spread > 0]).sum()) + (self.root.log_det if self.root else 0.0)
 
     def positions(self, white: np.ndarray) -> np.ndarray:
@@ -208,4 +221,6 @@ class Transport:
                 white[:, w.tail] = solve_banded(
                     (0, len(upper) - 1), upper, (z[:, w.tail] + z[:, w.head] @ w.coupling).T
                 ).T
+        if len(w.stretch):
+            white -= (white @ w.axes.T * w.stretch / (1 + w.stretch)) @ w.axes
         return white
