@@ -337,9 +337,14 @@ class Turns(SessionData):
         return lines + [f"prepared: {step}" for step in self.state.get("prepared", [])] + self._disagreements()
 
     def plot(self, session: Any = None) -> "Figure":
-        """Who spoke at each turn of one session, by default the first."""
+        """Who spoke at each turn of one session, by default the first. Without speakers, the sessions' lengths."""
         from bayesseq.data.figures import new_figure, plain
 
+        if not self.speakers and session is None:
+            figure, (axes,) = new_figure()
+            axes.bar(*np.unique(np.diff(self.starts), return_counts=True))
+            axes.set(xlabel="Turns", ylabel="Sessions")
+            return figure
         self.require_speakers()
         part = self.select([self.session_names[0] if session is None else session])
         spoken = part.seat_of >= 0

@@ -235,6 +235,7 @@ class Fit:
             lines.append(
                 f"ladder: {len(ladder['powers'])} rungs, swap rates {rates}, {sum(ladder['round_trips'])} round trips"
             )
+        lines += self.record.get("remarks", [])
         if self.is_streamed:
             lines.append("idata lacks the pointwise log-likelihood (over 500 MB): fit.attach_log_likelihood() adds it")
         return lines + [f"warning: {message}" for message in self.warnings]

@@ -70,13 +70,18 @@ def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm:
     rng = generator(random_seed)
     # The matrices are small: more BLAS threads only spin, and would make results depend on the machine.
     with thread_pools().limit(limits=1, user_api="blas"):
-        starts = model.starts(rng, warm)
+        starts, found = model.search(method, rng, warm)
         result = (
             _point(model, method, starts) if method in ("mle", "map") else _draws(model, method, starts, settings, rng)
         )
+    separated, doubts = _separated(model, method, found.pop("direction", {})), found.pop("doubts", [])
+    result.record["notes"] |= separated["notes"]
+    result.record["warnings"] += [*separated["warnings"], *found.pop("warnings", []), *doubts]
+    result.record |= found
     for message in result.warnings:
         # With a prior, a separated term has a proper posterior: the doubt is about the data, not the fit.
-        warn(message, ModelWarning if message.startswith("Separation") and method != "mle" else SamplingWarning)
+        is_doubt = message in doubts or (message.startswith("Separation") and method != "mle")
+        warn(message, ModelWarning if is_doubt else SamplingWarning)
     return result
 
 
@@ -86,11 +91,11 @@ def _positions(model: "Model", posterior: Posterior, starts: list[Values], far: 
     return [posterior.start((found.estimates if far else near) | start) for start in starts]
 
 
-def _separated(model: "Model", method: str) -> dict[str, Any]:
+def _separated(model: "Model", method: str, directions: Values) -> dict[str, Any]:
     """Notes on the rows whose likelihood has no maximum, and a warning if any of them is a headline row."""
     notes, headline = {}, []
     for p in model.parameters:
-        direction = np.ravel(model.separation.direction.get(p.name, []))
+        direction = np.ravel(directions.get(p.name, []))
         for position in np.flatnonzero(direction):
             end = "+inf" if direction[position] > 0 else "-inf"
             notes[p.labels[position]] = (
@@ -118,7 +123,7 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
 
     values = posterior.constrain(point.position)
     errors = standard_errors(posterior, point, lambda each: reported(posterior.model, each, centred=not is_mle))
-    record = _separated(model, method)
+    record = _separated(model, method, model.separation.direction)
     for p in posterior.model.parameters:
         coordinates = posterior.coordinates[p.name]
         for mask, note in ((pinned, "no information"), (fixed, "reference"), (point.on_boundary, "on the boundary")):
@@ -150,7 +155,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     )
     transports = [model.find_transport(posterior, s) for s in _positions(model, posterior, starts[: settings.chains])]
     transports = [sharpened(posterior, each) for each in transports]
-    record = _separated(model, method)
+    record = _separated(model, method, model.separation.direction)
     if method == "laplace":
         if transports[0].root is None:
             raise ModelError("Laplace's method finds no proper mode, or too many parameters. Use fit('nuts').")

@@ -58,6 +58,14 @@ class Model(Contract):
         """
         return [{}]
 
+    def search(self, method: str, rng: np.random.Generator, warm: Values | None) -> tuple[list[Values], dict[str, Any]]:
+        """The starts, and what the search for them adds to the fit's record.
+
+        That may include `warnings`, `doubts` (warnings about the model), `remarks` for the printout, and the
+        `direction` of any separation, as `Separation` holds it.
+        """
+        return self.starts(rng, warm), {}
+
     def find_point(self, posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> Point:
         """The mode behind `mle` and `map`. Redefine this and the next where the curvature is no arrow."""
         return find_point(posterior, start, prior=prior, fixed=fixed)
