@@ -2,13 +2,14 @@
 
 from importlib.metadata import version
 
-from bayesseq import counts, datasets, distributions, measure, recurrence, relational
+from bayesseq import counts, datasets, distributions, hmm, measure, recurrence, relational
 from bayesseq.core.priors import Prior
 from bayesseq.counts import PAR, PEWMA, IntegratedCounts, PoissonGamma
 from bayesseq.data.counts import Counts
 from bayesseq.data.events import Events
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, ModelWarning, SamplingWarning
+from bayesseq.hmm import AbsorbingHMM
 from bayesseq.recurrence import MarkovChain, MixtureTransition, RecurrentMultinomial
 from bayesseq.relational import ActorOriented, RelationalEvents
 from bayesseq.workflow.accuracy import calibration_curve, precision_at_k, surprise_by_session
@@ -26,6 +27,7 @@ __version__ = version("bayesseq")
 __all__ = [
     "PAR",
     "PEWMA",
+    "AbsorbingHMM",
     "ActorOriented",
     "Counts",
     "DataError",
@@ -52,6 +54,7 @@ __all__ = [
     "datasets",
     "distributions",
     "fit_sessions",
+    "hmm",
     "load",
     "measure",
     "permutation_test",

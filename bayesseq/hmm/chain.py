@@ -1,0 +1,202 @@
+"""The forward and backward passes over ragged sequences, for any emission log densities.
+
+`log_start` is states by sequences. `log_moves` is origins by destinations by distinct rows, with the states first
+among the destinations, and `row_of[t]` is the row of the move out of turn t. `log_emit` is turns by padded states.
+"""
+
+import numpy as np
+
+from bayesseq.core.kernel import kernel
+from bayesseq.core.vectormath import exp_of, log_of
+from bayesseq.hmm.lanes import WIDTH, load, repeat, store, total
+
+# Rescaling loses states below 1e-308. While every move is above exp(-300), they can never matter again.
+LEAST_RESCALED = -300.0
+IMPOSSIBLE = -1e300
+
+
+@kernel
+def needs_logs(log_start: np.ndarray, log_moves: np.ndarray) -> bool:
+    tiny = 0
+    for j in range(len(log_start)):
+        for value in log_start[j]:
+            tiny += value < LEAST_RESCALED
+        for k in range(len(log_start)):
+            for r in range(log_moves.shape[2]):
+                tiny += log_moves[j, k, r] < LEAST_RESCALED
+    return tiny > 0
+
+
+@kernel
+def forward(
+    log_start: np.ndarray, log_moves: np.ndarray, log_emit: np.ndarray, starts: np.ndarray, row_of: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each turn's log density given the earlier ones; the filtered and predicted states; and the moves by row.
+
+    Where `needs_logs`, the last three are logs and there are no moves.
+    """
+    if needs_logs(log_start, log_moves):
+        return _forward_in_logs(log_start, log_moves, log_emit, starts, row_of)
+    n, (turns, width) = len(log_start), log_emit.shape
+    moves = np.zeros((log_moves.shape[2], n, width))
+    for j in range(n):
+        for k in range(n):
+            column = exp_of(log_moves[j, k])
+            for r in range(len(column)):
+                moves[r, j, k] = column[r]
+    top, predicted, scale = np.empty(turns), np.empty((turns, width)), np.empty(turns)
+    for t in range(turns):
+        highest = IMPOSSIBLE
+        for k in range(n):
+            highest = max(highest, log_emit[t, k])
+        top[t] = highest
+        for lane in range(t * width, (t + 1) * width, WIDTH):
+            store(predicted, lane, load(log_emit, lane) - repeat(highest))
+    filtered, start = exp_of(predicted.ravel()).reshape(turns, width), exp_of(log_start.ravel())
+    for s in range(len(starts) - 1):
+        for k in range(width):
+            predicted[starts[s], k] = start[k * (len(starts) - 1) + s] if k < n else 0.0
+        for t in range(starts[s], starts[s + 1]):
+            mass = repeat(0.0)
+            for lane in range(0, width, WIDTH):
+                here = t * width + lane
+                if t > starts[s]:
+                    ahead, row = repeat(0.0), row_of[t - 1] * n * width + lane
+                    for j in range(n):
+                        ahead = ahead + repeat(filtered[t - 1, j]) * load(moves, row + j * width)
+                    store(predicted, here, ahead)
+                joint = load(predicted, here) * load(filtered, here)
+                store(filtered, here, joint)
+                mass = mass + joint
+            scale[t] = total(mass)
+            divisor = repeat(max(scale[t], 1e-300))
+            for lane in range(t * width, (t + 1) * width, WIDTH):
+                store(filtered, lane, load(filtered, lane) / divisor)
+    steps = log_of(scale)
+    for t in range(turns):
+        steps[t] += top[t]
+    return steps, filtered, predicted, moves
+
+
+@kernel
+def backward(
+    weights: np.ndarray,
+    filtered: np.ndarray,
+    predicted: np.ndarray,
+    moves: np.ndarray,
+    log_moves: np.ndarray,
+    starts: np.ndarray,
+    row_of: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The smoothed states and the expected number of each move, with each sequence weighted.
+
+    They are also the gradients by `log_emit` and `log_moves`.
+    """
+    if moves.shape[1] == 0:
+        return _backward_in_logs(weights, filtered, predicted, log_moves, starts, row_of)
+    n, width = len(log_moves), filtered.shape[1]
+    smoothed, flows = np.zeros(filtered.shape), np.zeros(moves.shape)
+    for s in range(len(starts) - 1):
+        last = starts[s + 1] - 1
+        for k in range(n):
+            smoothed[last, k] = weights[s] * filtered[last, k]
+        for t in range(last - 1, starts[s] - 1, -1):
+            for lane in range(0, width, WIDTH):
+                after, row = (t + 1) * width + lane, row_of[t] * n * width + lane
+                gain = load(smoothed, after) / (load(predicted, after) + repeat(1e-300))
+                for j in range(n):
+                    flow = repeat(filtered[t, j]) * load(moves, row + j * width) * gain
+                    store(flows, row + j * width, load(flows, row + j * width) + flow)
+                    smoothed[t, j] += total(flow)
+    counts = np.zeros(log_moves.shape)
+    for r in range(len(flows)):
+        for j in range(n):
+            for k in range(n):
+                counts[j, k, r] = flows[r, j, k]
+    return smoothed, counts
+
+
+@kernel
+def _forward_in_logs(
+    log_start: np.ndarray, log_moves: np.ndarray, log_emit: np.ndarray, starts: np.ndarray, row_of: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    n, steps = len(log_start), np.full(len(log_emit), -np.inf)
+    filtered, predicted = np.full(log_emit.shape, -np.inf), np.full(log_emit.shape, -np.inf)
+    for s in range(len(starts) - 1):
+        for t in range(starts[s], starts[s + 1]):
+            for k in range(n):
+                if t == starts[s]:
+                    predicted[t, k] = log_start[k, s]
+                for j in range(n if t > starts[s] else 0):
+                    predicted[t, k] = np.logaddexp(predicted[t, k], filtered[t - 1, j] + log_moves[j, k, row_of[t - 1]])
+                steps[t] = np.logaddexp(steps[t], predicted[t, k] + log_emit[t, k])
+            for k in range(n):
+                filtered[t, k] = predicted[t, k] + log_emit[t, k] - max(steps[t], IMPOSSIBLE)
+    return steps, filtered, predicted, np.zeros((0, 0, 0))
+
+
+@kernel
+def _backward_in_logs(
+    weights: np.ndarray,
+    filtered: np.ndarray,
+    predicted: np.ndarray,
+    log_moves: np.ndarray,
+    starts: np.ndarray,
+    row_of: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    n, smoothed, counts = len(log_moves), np.zeros(filtered.shape), np.zeros(log_moves.shape)
+    for s in range(len(starts) - 1):
+        last = starts[s + 1] - 1
+        for k in range(n):
+            smoothed[last, k] = weights[s] * np.exp(filtered[last, k])
+        for t in range(last - 1, starts[s] - 1, -1):
+            for j in range(n):
+                for k in range(n):
+                    share = filtered[t, j] + log_moves[j, k, row_of[t]] - max(predicted[t + 1, k], IMPOSSIBLE)
+                    flow = np.exp(share) * smoothed[t + 1, k]
+                    counts[j, k, row_of[t]] += flow
+                    smoothed[t, j] += flow
+    return smoothed, counts
+
+
+@kernel
+def sums(steps: np.ndarray, first: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Over each sequence, from its turn `first`."""
+    result = np.zeros(len(first))
+    for s in range(len(first)):
+        for t in range(first[s], starts[s + 1]):
+            result[s] += steps[t]
+    return result
+
+
+@kernel
+def at_turns(smoothed: np.ndarray, turns: np.ndarray, n: int) -> np.ndarray:
+    """States by the chosen turns."""
+    result = np.empty((n, len(turns)))
+    for s in range(len(turns)):
+        for k in range(n):
+            result[k, s] = smoothed[turns[s], k]
+    return result
+
+
+@kernel
+def likeliest_path(
+    log_start: np.ndarray, log_moves: np.ndarray, log_emit: np.ndarray, starts: np.ndarray, row_of: np.ndarray
+) -> np.ndarray:
+    """Viterbi's algorithm."""
+    n, path = len(log_start), np.zeros(len(log_emit), np.int64)
+    best, source = np.full((len(path), n), -np.inf), np.zeros((len(path), n), np.int64)
+    for s in range(len(starts) - 1):
+        for t in range(starts[s], starts[s + 1]):
+            for k in range(n):
+                if t == starts[s]:
+                    best[t, k] = log_start[k, s]
+                for j in range(n if t > starts[s] else 0):
+                    value = best[t - 1, j] + log_moves[j, k, row_of[t - 1]]
+                    if value > best[t, k]:
+                        best[t, k], source[t, k] = value, j
+                best[t, k] += log_emit[t, k]
+        path[starts[s + 1] - 1] = np.argmax(best[starts[s + 1] - 1])
+        for t in range(starts[s + 1] - 1, starts[s], -1):
+            path[t - 1] = source[t, path[t]]
+    return path
