@@ -20,7 +20,7 @@ from bayesseq.data.table import encode
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, listing
 from bayesseq.hmm import emissions
-from bayesseq.hmm.terms import levels_by_turn
+from bayesseq.hmm.terms import by_turn, levels_by_turn
 
 CONCENTRATION = 1.1  # just above 1, so that no word is impossible at the posterior mode
 SD_SHAPE, SD_RATE, MEAN_SD = 2.0, 0.5, 2.5  # of the Gaussian's priors, in units of a column's sd
@@ -43,7 +43,7 @@ class Channel(ABC):
         found = [self.turns.main.find(self.turns.options["speaker"] if n == "speaker" else n) for n in names]
         if None in found:
             missing = names[found.index(None)]
-            self.turns.column(missing)
+            by_turn(self.turns, missing)
             raise DataError(f"'{missing}' is in a side table, so no state can emit it. Put it among the turns.")
         return list(map(str, found))
 

@@ -11,7 +11,7 @@ from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, require_count, require_memory, require_share
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Process, checked_horizon, parts_at, values_by_turn
-from bayesseq.hmm.scenarios import stated_table
+from bayesseq.hmm.scenarios import script, stated_table
 from bayesseq.hmm.terms import distinct
 from bayesseq.hmm.uncertainty import bounds, model_of, plausible, typical
 from bayesseq.workflow.fit import Fit
@@ -23,26 +23,29 @@ KINDS_OF_STATE = ("content", "predicted", "filtered", "smoothed")
 class Course:
     """The trajectories of a model's turns under one choice of the future."""
 
-    def __init__(self, model: AbsorbingHMM, at: Any = None, horizon: int | None = None) -> None:
+    def __init__(self, model: AbsorbingHMM, at: Any = None, horizon: int | None = None, cycle: Any = None) -> None:
         self.model, self.horizon, self.position = model, checked_horizon(model, horizon), model.data.position
         self.profile, index = stated_table(model, at), model.index
         if len(self.profile) > 1:
             raise ModelError('at= is one reference profile here. Give each column one value, as in at={"x": 0}.')
-        self.x, self.session, self.rows = index.x, index.row_session, index.row_of
-        if self.profile.shape[1]:
-            x = model.covariates.at(dict(self.profile.items()), np.arange(len(self.rows)))
-            first, self.rows = distinct(np.vstack([x, session := self.session[self.rows]]))
-            self.x, self.session = np.ascontiguousarray(x[:, first]), session[first]
+        self.x, self.session, self.rows = [index.x], index.row_session, index.row_of
+        self.steps = script(model, cycle)
+        if self.profile.shape[1] or self.steps[0]:
+            every = np.arange(len(self.rows))
+            x = [model.covariates.at(dict(self.profile.items()) | step, every) for step in self.steps]
+            first, self.rows = distinct(np.vstack([*x, session := self.session[self.rows]]))
+            self.x, self.session = [np.ascontiguousarray(each[:, first]) for each in x], session[first]
 
     def __str__(self) -> str:
-        stated = ", ".join(f"{name}={value}" for name, value in self.profile.iloc[0].items())
-        future = f"at {stated}" if stated else "if the covariates stayed as they are"
+        stated = [f"at {name}={value}" for name, value in self.profile.iloc[0].items()]
+        stated += [f"with {name} in a cycle" for name in self.steps[0]]
+        future = ", ".join(stated) or "if the covariates stayed as they are"
         end = {None: "whenever it ends", 1: "if it ended now"}.get(self.horizon, f"at a length of {self.horizon} turns")
         return f"{end}, {future}" if stated or self.model.covariates.sources else end
 
     def increments(self, process: Process) -> dict[str, np.ndarray]:
         """Also `doubt`: the sd, over the predicted states, of their chances of success."""
-        parts = parts_at(self.model, process.coefficients, self.x, self.session)
+        parts = [parts_at(self.model, process.coefficients, x, self.session) for x in self.x]
         rows, position = np.append(self.rows, np.roll(self.rows, 1)), np.tile(self.position, 2)
         now, unchanged = np.split(values_by_turn(parts, rows, position, self.horizon), 2)
         p, seen = np.vecdot(process.filtered, now), np.vecdot(process.filtered, unchanged)
@@ -94,11 +97,11 @@ def beside_input(turns: Turns, table: pd.DataFrame) -> pd.DataFrame:
     return given.rename(columns={name: f"{name}_input" for name in table}).join(table)
 
 
-def _course(fit: Fit, data: Turns | None, at: Any, horizon: int | None) -> Course:
+def _course(fit: Fit, data: Turns | None, at: Any, horizon: int | None, cycle: Any) -> Course:
     model = model_of(fit)
     if data is not None and model.design.pooled:
         raise ModelError("New sessions' pooled effects are unknown. Use fit.predict(data), which integrates them out.")
-    return Course(model if data is None else model.with_data(data), at, horizon)
+    return Course(model if data is None else model.with_data(data), at, horizon, cycle)
 
 
 def trajectories(
@@ -106,6 +109,7 @@ def trajectories(
     at: Any = None,
     horizon: int | None = None,
     *,
+    cycle: Any = None,
     data: Turns | None = None,
     draws: int = 200,
     ci_prob: float = 0.89,
@@ -125,12 +129,14 @@ def trajectories(
         Values for some columns, held fixed from each turn on. The others stay as they are at that turn.
     horizon
         Under `ending="label"`, the total length. Without it, the probability is "if it ended now".
+    cycle
+        Columns that follow a repeating script from the first turn, such as `{"speaker": ["a", "b"]}`.
     data
         Other conversations than the fitted ones.
     draws
         How many are behind the means and intervals. With 0 there are no intervals.
     """
-    course = _course(fit, data, at, horizon)
+    course = _course(fit, data, at, horizon, cycle)
     turns = course.model.data
     table = beside_input(turns, sorted_trajectories(fit, course, draws, ci_prob))
     order = np.argsort(turns.input_position)
@@ -162,19 +168,21 @@ def shapes(model: AbsorbingHMM, p: np.ndarray, near: float) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(turns.session_names, name="session"))
 
 
-def conversations(fit: Fit, at: Any = None, horizon: int | None = None, *, near: float = 0.7) -> pd.DataFrame:
-    """A row for each session, on the shape of its trajectory. `at` and `horizon` are as for `trajectories`.
+def conversations(
+    fit: Fit, at: Any = None, horizon: int | None = None, *, cycle: Any = None, near: float = 0.7
+) -> pd.DataFrame:
+    """A row for each session, on the shape of its trajectory. `at`, `horizon` and `cycle` are as for `trajectories`.
 
     `reversal` is the turn, counting from 1, of the last crossing of one half. A `near_miss` failed after reaching
     `near`, and a `comeback` succeeded after falling to 1 - `near`.
     """
-    course = _course(fit, None, at, horizon)
+    course = _course(fit, None, at, horizon, cycle)
     p = sorted_trajectories(fit, course, 0 if fit.is_point else 200, 0.89)["p_outcome"].to_numpy()
     return shapes(course.model, p, require_share("near", near))
 
 
-def surprises(fit: Fit, n: int = 10, *, at: Any = None, horizon: int | None = None) -> pd.DataFrame:
+def surprises(fit: Fit, n: int = 10, *, at: Any = None, horizon: int | None = None, cycle: Any = None) -> pd.DataFrame:
     """The `n` rows of `trajectories`, text included, with the largest innovations in either direction."""
-    count, table = require_count("n", n), trajectories(fit, at, horizon)
+    count, table = require_count("n", n), trajectories(fit, at, horizon, cycle=cycle)
     states = [f"{kind}_{state}" for kind in KINDS_OF_STATE for state in model_of(fit).states]
     return table.loc[table["innovation"].abs().dropna().nlargest(count).index].drop(columns=states)

@@ -14,8 +14,8 @@ from bayesseq.errors import ModelError, listing, require_share, warn
 from bayesseq.hmm import statistics
 from bayesseq.hmm.courses import Course, shapes
 from bayesseq.hmm.model import AbsorbingHMM
-from bayesseq.hmm.process import Parts, checked_horizon
-from bayesseq.hmm.scenarios import Scenario, column_name, scenario, stated_table, two_groups
+from bayesseq.hmm.process import Parts, checked_horizon, value_in_cycle
+from bayesseq.hmm.scenarios import Scenario, column_name, scenario, script, stated_table, two_groups
 from bayesseq.hmm.uncertainty import model_of, typical, with_intervals
 from bayesseq.workflow.fit import Fit
 
@@ -56,23 +56,6 @@ class Swaps:
         split = (ending * parts.split) @ weights.T / (ending @ weights.T)
         return Parts(going / going.sum(axis=-1, keepdims=True), parts.hazard @ weights.T, split)
 
-    def _value(self, cycle: list[Parts]) -> np.ndarray:
-        """Each first state's chance of success, while the moves run through the cycle."""
-        if self.horizon is None:
-            going, ended, won = np.eye(cycle[0].split.shape[1]), 0.0, 0.0
-            for step in cycle:
-                ended, won = ended + np.matvec(going, step.hazard), won + np.matvec(going, step.hazard * step.split)
-                going = going @ (step.continuation * (1 - step.hazard[..., None] + 1e-300))
-            once = Parts(going / (going.sum(axis=-1, keepdims=True) + 1e-300), ended, won / (ended + 1e-300))  # type: ignore[arg-type]
-            return (once if len(cycle) > 1 else cycle[0]).value(None)
-        rounds, rest = divmod(self.horizon - 1, len(cycle))
-        value, whole = cycle[rest].split, cycle[0].continuation
-        for step in reversed(cycle[:rest]):
-            value = np.matvec(step.continuation, value)
-        for step in cycle[1:]:
-            whole = whole @ step.continuation
-        return Parts(whole, cycle[0].hazard, value).value(rounds)
-
     def orderings(self, values: Values) -> np.ndarray:
         """For each ordering, each part's change and then the gap."""
         parts = [[self._parts(step, values) for step in cycle] for cycle in self.groups]
@@ -86,7 +69,7 @@ class Swaps:
                 for both in zip(*parts, strict=True)
             ]
             chances[sources] = self.groups[0][0].weight @ np.vecdot(
-                starts[source.get("initial", 0)], self._value(cycle)
+                starts[source.get("initial", 0)], value_in_cycle(cycle, self.horizon)
             )
         result = []
         for order in permutations(range(len(self.names))):
@@ -101,10 +84,9 @@ def swaps(fit: Fit, by: str, levels: Any, at: Any, horizon: int | None, cycle: A
     if horizon is None and not model.tree.absorbing:
         usual = int(np.median(np.diff(model.data.starts)))
         raise ModelError(f'Under ending="label" the gap needs a total length. Pass one, such as horizon={usual}.')
-    table, script = stated_table(model, at), stated_table(model, cycle, "cycle=")
-    if by in script or any(source.lagged and source.column in script for source in model.covariates.sources):
-        raise ModelError("cycle= cannot set the column of by=, nor one that the formula lags. Remove it there.")
-    steps = [{name: [script[name].iloc[step]] for name in script} for step in range(len(script))]
+    table, steps = stated_table(model, at), script(model, cycle)
+    if by in steps[0]:
+        raise ModelError(f"cycle= cannot set '{by}', which by= sets. Remove it there.")
     groups = [[scenario(model, table, s | {by: [level]}) for s in steps] for level in two_groups(model, by, levels)[0]]
     names = ["initial"] * any(source.column == by for source in model.opening.sources)
     names += [name for name in Parts._fields if name != "hazard" or model.tree.absorbing]
@@ -203,6 +185,7 @@ def compare_groups(
     levels: Sequence[Any] | None = None,
     *,
     horizon: int | None = None,
+    cycle: Mapping[str, Sequence[Any]] | None = None,
     near: float = 0.7,
     ci_prob: float = 0.89,
 ) -> pd.DataFrame:
@@ -210,7 +193,7 @@ def compare_groups(
 
     - `occupancy`: the share of turns in each state, from filtered probabilities, which do not know the outcome.
     - `split`: the probability of success when a conversation ends in each state.
-    - `shape given success`, `shape given failure`: means of the columns of `conversations`.
+    - `shape given success`, `shape given failure`: means from `conversations`, under `horizon` and `cycle`.
 
     The intervals of the difference cover both the parameters and the sampling of sessions. `invariance` tests
     whether the states mean the same in both groups.
@@ -218,7 +201,7 @@ def compare_groups(
     model = model_of(fit)
     by, near = column_name(model, by, "by="), require_share("near", near)
     levels, member = two_groups(model, by, levels)
-    turns, course, rng = model.data, Course(model, None, horizon), np.random.default_rng(0)
+    turns, course, rng = model.data, Course(model, None, horizon, cycle), np.random.default_rng(0)
     where = [scenario(model, stated_table(model, None), {by: [level]}) for level in levels]
     shown = {"success": ["slope", "volatility", "reversal", "comeback"]}
     shown["failure"] = [*shown["success"][:3], "near_miss"]

@@ -88,7 +88,7 @@ def _variants(model: AbsorbingHMM, n: int, asked: dict[str, Any], rng: np.random
         fit = Fit.at_values(other, values := found.values(mode))
         row: dict[str, Any] = {"states": n, "mode": number}
         row |= {"below_best": found.modes[0].value - mode.value, "hits": mode.hits}
-        row["p"] = Course(other, None, asked["horizon"]).increments(other.process(values))["p_outcome"]
+        row["p"] = Course(other, None, asked["horizon"], asked["cycle"]).increments(other.process(values))["p_outcome"]
         if asked["by"] is not None:
             parts = swaps(fit, **asked)
             row |= dict(zip([*parts.names, "gap"], parts.orderings(values).mean(axis=0), strict=True))
@@ -117,9 +117,11 @@ def stability(
     model, rng = model_of(fit), generator(random_seed)
     if unknown := options.keys() - {"at", "cycle"}:
         raise ModelError(f"'{min(unknown)}' is not an option of stability(). It passes on at= and cycle=.")
-    asked, n = {"by": by, "levels": levels, "horizon": horizon, "at": None} | options, len(model.states)
+    asked, n = {"by": by, "levels": levels, "horizon": horizon, "at": None, "cycle": None} | options, len(model.states)
     reach = require_count("within", within, 0) * (not model.named_states)
-    p = Course(model.unpooled, None, horizon).increments(model.unpooled.process(typical(fit)))["p_outcome"]
+    p = Course(model.unpooled, None, horizon, asked["cycle"]).increments(model.unpooled.process(typical(fit)))[
+        "p_outcome"
+    ]
     with muted():
         original = pd.DataFrame() if by is None else decompose(fit, ci_prob=0.95, **asked)  # type: ignore[arg-type]
     tasks = [(model, size, asked) for size in range(max(n - reach, min(n, 2)), min(n + reach, MOST_STATES) + 1)]

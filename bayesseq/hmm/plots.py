@@ -22,7 +22,13 @@ N_FAINT, LEAST_SESSIONS, MOST_CURVES = 40, 10, 7
 
 
 def plot_trajectories(
-    fit: Fit, by: str | None = None, *, at: Any = None, horizon: int | None = None, sessions: Sequence[Any] = ()
+    fit: Fit,
+    by: str | None = None,
+    *,
+    at: Any = None,
+    horizon: int | None = None,
+    cycle: Any = None,
+    sessions: Sequence[Any] = (),
 ) -> "Figure":
     """The probability of success by turn, beside its change since the first turn.
 
@@ -34,7 +40,7 @@ def plot_trajectories(
     from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
 
     model = model_of(fit)
-    turns, course = model.data, Course(model, at, horizon)
+    turns, course = model.data, Course(model, at, horizon, cycle)
     table = sorted_trajectories(fit, course, 100 if len(sessions) or not fit.is_point else 0, 0.89)
     table["turn"], name = turns.position + 1, "session" if len(sessions) else by or model.options["outcome"]
     column, place = by_turn(turns, name)

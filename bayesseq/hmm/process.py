@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -68,17 +67,36 @@ def checked_horizon(model: "AbsorbingHMM", horizon: int | None) -> int | None:
     return int(horizon)
 
 
-def values_by_turn(parts: Parts, rows: np.ndarray, position: np.ndarray, horizon: int | None) -> np.ndarray:
-    """Each state's chance of success at turns with these rows and positions, if the covariates stayed as they are."""
+def value_in_cycle(cycle: Sequence[Parts], horizon: int | None) -> np.ndarray:
+    """Each first state's chance of success, while the moves run through the cycle again and again."""
     if horizon is None:
-        return parts.value(None)[rows]
-    steps = np.maximum(horizon - 1 - position, 0)
-    order, least = np.argsort(steps, kind="stable"), int(steps.min())
-    edges = np.searchsorted(steps[order], np.arange(least, steps.max() + 2))
-    result, value = np.empty((len(rows), parts.split.shape[1])), parts.value(least)
-    for first, last in pairwise(edges):
-        result[order[first:last]] = value[rows[order[first:last]]]
-        value = np.matvec(parts.continuation, value)
+        going, (ended, won) = np.eye(cycle[0].split.shape[1]), np.zeros((2, *cycle[0].split.shape))
+        for step in cycle:
+            ended, won = ended + np.matvec(going, step.hazard), won + np.matvec(going, step.hazard * step.split)
+            going = going @ (step.continuation * (1 - step.hazard[..., None] + 1e-100))
+        once = Parts(going / (going.sum(axis=-1, keepdims=True) + 1e-300), np.minimum(ended, 1), won / (ended + 1e-300))
+        return (once if len(cycle) > 1 else cycle[0]).value(None)
+    rounds, rest = divmod(horizon - 1, len(cycle))
+    value, whole = cycle[rest].split, cycle[0].continuation
+    for step in reversed(cycle[:rest]):
+        value = np.matvec(step.continuation, value)
+    for step in cycle[1:]:
+        whole = whole @ step.continuation
+    return Parts(whole, cycle[0].hazard, value).value(rounds)
+
+
+def values_by_turn(cycle: Sequence[Parts], rows: np.ndarray, position: np.ndarray, horizon: int | None) -> np.ndarray:
+    """Each state's chance of success at turns with these rows and positions. The cycle starts at position 0."""
+    phase, turned = position % len(cycle), [[*cycle[n:], *cycle[:n]] for n in range(len(cycle))]
+    result = np.array([value_in_cycle(each, horizon and 1) for each in turned])[phase, rows]
+    if horizon is None or not len(early := np.flatnonzero(position < horizon - 1)):
+        return result
+    early, last = early[np.argsort(position[early], kind="stable")], int(position[early].max())
+    edges = np.searchsorted(position[early], np.arange(last + 2))
+    value = value_in_cycle(turned[(last + 1) % len(cycle)], horizon - last - 1)
+    for t in range(last, -1, -1):
+        value, chosen = np.matvec(cycle[t % len(cycle)].continuation, value), early[edges[t] : edges[t + 1]]
+        result[chosen] = value[rows[chosen]]
     return result
 
 
@@ -158,7 +176,7 @@ class Process:
         return chain.likeliest_path(self.log_start[0], self.log_moves, self._with_endings, index.starts, index.row_of)
 
     def p_outcome(self, horizon: int | None) -> np.ndarray:
-        values = values_by_turn(self.parts, self.index.row_of, self.model.data.position, horizon)
+        values = values_by_turn([self.parts], self.index.row_of, self.model.data.position, horizon)
         return np.vecdot(self.filtered, values)
 
     def outcome_scores(self) -> np.ndarray:

@@ -45,6 +45,14 @@ def stated_table(model: AbsorbingHMM, at: Any, argument: str = "at=") -> pd.Data
     return pd.DataFrame({name: list(v) if np.ndim(v) else v for name, v in columns.items()}, range(max(sizes or {1})))
 
 
+def script(model: AbsorbingHMM, cycle: Any) -> list[dict[str, Any]]:
+    """The stated columns at each step of a cycle. None is one step that states nothing."""
+    table = stated_table(model, cycle, "cycle=")
+    if any(source.lagged and source.column in table for source in model.covariates.sources):
+        raise ModelError("cycle= cannot set a column that the formula lags. Remove it there.")
+    return [{name: [table[name].iloc[step]] for name in table} for step in range(len(table))]
+
+
 @dataclass(frozen=True)
 class Scenario:
     """Distinct rows of covariates, with weights that sum to one."""

@@ -20,8 +20,10 @@ from bayesseq.errors import DataError, ModelError, listing, suggestion
 def by_turn(turns: Turns, name: str) -> tuple[Column, np.ndarray]:
     """A column of any table, and each turn's place in it."""
     column = turns.column(name)
-    if column.level == "session" and not (turns.main.find(name) and turns.main[column.name].isna().any()):
+    if column.level == "session":
         return column, turns.session_of
+    if column.level == "actor":
+        turns.require_speakers()
     if column.level == "actor" and (turns.seat_of >= 0).all():
         return column, turns.seat_of
     own = turns.row_column(turns.options["speaker"] if column.name == "speaker" else name)
@@ -29,7 +31,7 @@ def by_turn(turns: Turns, name: str) -> tuple[Column, np.ndarray]:
         problem = f"the speaker is missing, so '{name}' is unknown. Fill it in, or remove the term."
         turns.main.refuse(turns.seat_of < 0, turns.options["speaker"], problem)
     assert own is not None
-    return (column, turns.session_of) if column.level == "session" else (own, np.arange(len(turns.main)))
+    return own, np.arange(len(turns.main))
 
 
 def levels_by_turn(turns: Turns, name: str, learn: Learn = lambda _, find: find()) -> tuple[np.ndarray, list[str]]:

@@ -57,7 +57,13 @@ def plausible(fit: Fit, most: int) -> Iterator[Values]:
 def bounds(draws: Any, ci_prob: float, shape: tuple[int, ...]) -> np.ndarray:
     """The lower and the upper end, which are NaN without draws."""
     tail = (1 - require_share("ci_prob", ci_prob)) / 2
-    return np.quantile(draws, [tail, 1 - tail], axis=0) if len(draws) else np.full((2, *shape), np.nan)
+    if not len(draws):
+        return np.full((2, *shape), np.nan)
+    draws = np.asarray(draws)
+    found = np.quantile(draws, [tail, 1 - tail], axis=0)
+    if (partly := np.isnan(draws).any(axis=0) & ~np.isnan(draws).all(axis=0)).any():  # defined in only some draws
+        found[:, partly] = np.nanquantile(draws[:, partly], [tail, 1 - tail], axis=0)
+    return found
 
 
 def with_intervals(fit: Fit, function: Callable[[Values], np.ndarray], most: int, ci_prob: float) -> pd.DataFrame:

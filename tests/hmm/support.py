@@ -34,16 +34,19 @@ def reference_params(given=CASES["absorbing"]["params"]):
 
 
 @cache
-def persuasion_turns():
+def persuasion_frames():
     sessions = pd.read_csv(real("persuasion_for_good/sessions.csv"))
     sessions = sessions[sessions["persuadee_sex"].str.lower().isin(["male", "female"])]
     turns = pd.read_csv(real("persuasion_for_good/turns.csv"), keep_default_na=False)
-    return bs.Turns(turns[turns["session"].isin(sessions["session"])], sessions=sessions, order="turn")
+    return turns[turns["session"].isin(sessions["session"])], sessions
 
 
-def persuasion_model(**options):
+def persuasion_model(frames=None, **options):
+    turns, sessions = frames or persuasion_frames()
     usual = {"states": 4, "emissions": bs.hmm.Tokens("text"), "outcome": "donated", "ending": "label"}
-    return bs.AbsorbingHMM(persuasion_turns(), "speaker + persuadee_sex", **usual | options)
+    return bs.AbsorbingHMM(
+        bs.Turns(turns, sessions=sessions, order="turn"), "speaker + persuadee_sex", **usual | options
+    )
 
 
 GOING = np.array([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.3, 0.1, 0.6]])

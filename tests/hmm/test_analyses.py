@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 import bayesseq as bs
 from bayesseq.hmm.process import Parts
@@ -131,6 +132,22 @@ def test_a_cycle_gives_the_rate_of_simulated_conversations(ending):
         model.at(params), "group", None, None, 6 if ending == "label" else None, {"x": [2, -2]}
     )
     assert found.orderings(values)[0, -1] == pytest.approx(rates[1] - rates[0], abs=0.02)
+
+
+@pytest.mark.parametrize("horizon", [None, 1, 6])
+def test_trajectories_follow_a_cycle(given, labelled, horizon):
+    params, script = reference_params(), [1.0, -1.0, 0.5]
+    table = bs.hmm.trajectories(labelled if horizon else given, {"group": 0}, horizon, cycle={"x": script})
+    moves = [softmax(params["Intercept"] + x * params["x"], axis=1) for x in script]
+
+    def value(t):
+        going, ends = moves[t % 3][:, :3], moves[t % 3][:, 3:]
+        if horizon is None:
+            return ends[:, 1] + going @ value(t + 1) if t < 400 else np.zeros(3)
+        return ends[:, 1] / ends.sum(axis=1) if t + 1 >= horizon else going @ value(t + 1) / going.sum(axis=1)
+
+    values = np.array([value(t) for t in range(table["turn"].max())])[table["turn"] - 1]
+    np.testing.assert_allclose(table["p_outcome"], (table.filter(regex="^filtered") * values).sum(axis=1))
 
 
 def test_labels_have_no_hazard_and_need_a_horizon(labelled, given):

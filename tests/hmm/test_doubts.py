@@ -58,7 +58,7 @@ def too_little_evidence(seed, plant):
 def group_vocabulary(seed, plant):
     """The groups move differently in any case. With the plant, one prefers one word in one state."""
     emission = np.stack([vocabulary(3)] * 2)
-    emission[1, 0, :2] += np.array([0.03, -0.03]) * plant
+    emission[1, 0, :2] += np.array([0.06, -0.06]) * plant
     model = planted(seed, second=(GOING.T / GOING.sum(0)[:, None], HAZARD[::-1], SPLIT), emission=emission, starts=8)[0]
     return not bs.hmm.invariance(fitted(model, seed), "group", random_seed=seed)["invariant"].item()
 

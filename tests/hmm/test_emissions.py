@@ -67,6 +67,7 @@ def test_scores_name_the_states_and_simulate():
     assert recovered(model, {"beta": [-2, -1, -2, -0.5, -2, -1], "initial": [0.7, 0.3]})["beta"] < 0.25
 
 
+@pytest.mark.slow
 def test_pooled_effects_are_recovered():
     table = frame(1200).assign(site=lambda rows: rows["session"] % 20)
     model = bs.AbsorbingHMM(bs.Turns(table), "(1 | site)", states=2, emissions=Tokens(), starts=4)
@@ -163,3 +164,19 @@ def test_bad_data_are_refused_with_their_place(cell, options, message):
     table.loc[4, cell[0]] = cell[1]
     with pytest.raises(bs.DataError, match=message):
         bs.AbsorbingHMM(bs.Turns(table), **{"states": 2, "emissions": Tokens()} | options)
+
+
+@pytest.mark.parametrize("options", [{"formula": "speaker"}, {"emissions": Codes("speaker")}])
+def test_speakers_are_asked_for_only_when_used(options):
+    turns = bs.Turns(frame(12, 3).drop(columns="speaker"))
+    with pytest.raises(bs.DataError, match="no column 'speaker'"):
+        bs.AbsorbingHMM(turns, **{"states": 2, "emissions": Tokens()} | options)
+
+
+def test_codes_that_a_state_never_emits_lie_on_the_boundary():
+    model = bs.AbsorbingHMM(bs.Turns(frame().eval("act = turn % 3")), states=2, emissions=Codes("act"), starts=8)
+    truth = {"beta": -2.0, "initial": [0.5, 0.5], "emission": [[0.5, 0.5, 0], [0, 0.1, 0.9]]}
+    table = model.with_data(model.simulate(params=truth, random_seed=1)).fit("mle", random_seed=1).summary(all=True)
+    boundary = table["note"] == "on the boundary"
+    assert boundary.any() and (table.loc[boundary, "estimate"] < 1e-6).all()
+    assert table.loc[~boundary, "se"].between(0, 0.2).all()
