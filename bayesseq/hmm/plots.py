@@ -147,7 +147,7 @@ def plot_selection(table: pd.DataFrame) -> "Figure":
     if "best_for_text" not in getattr(table, "columns", ()):
         raise ModelError("plot_selection() takes the table that bs.hmm.select_states() returns.")
     panels = {
-        "Held-out text, nats": ["text"],
+        "Held-out text, nats from the best": ["text"],
         "Held-out outcomes, nats over the base rate": ["outcome"],
         "Agreement": ["restarts", "halves"],
         "Doubtful states or pairs": ["nearly_empty", "one_turn", "duplicate"],
@@ -172,6 +172,8 @@ def plot_selection(table: pd.DataFrame) -> "Figure":
             )
             axes.plot(best.index, best[name] - shift, "o", color="black", markersize=12, markerfacecolor="none")
         axes.set(xlabel="States", xticks=table.index)
+        if "duplicate" in names:
+            axes.set_yticks(range(0, (most := int(table[names].max(axis=None))) + 2, 1 + most // 8))
         if len(names) > 1:
             axes.legend(frameon=False)
     return figure

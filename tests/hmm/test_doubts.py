@@ -97,7 +97,7 @@ def test_the_dashboard():
     assert table["best_for_text"].idxmax() == 3
     assert table["best_for_outcome"].idxmax() == 2
     assert table.loc[3, "halves"] > 0.98
-    assert table.loc[3, "exclusivity"] > table.loc[2, "exclusivity"] - 0.2
+    assert table.loc[3, "exclusivity"] == pytest.approx((3 * 6 / 8 + 3 / 3 + 1 / 8) / 7, abs=0.02)
     bs.hmm.plot_selection(table).canvas.draw()
     with pytest.raises(bs.ModelError, match="states="):
         bs.hmm.select_states(model, [0, 2])
