@@ -193,10 +193,9 @@ def test_persuasion_from_raw_text_to_the_decomposition():
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["absorbing", "label"])
 def test_calibration(ending):
-    """The prior keeps the states apart, so that matching them to the truth is never in doubt."""
     priors = {"beta": bs.Prior("Normal", mu=0, sigma=0.7), "initial": bs.Prior("Dirichlet", a=3)}
     model = planted(0, (np.full((2, 2), 0.5), HAZARD[1:], SPLIT[1:]), n=60, ending=ending, priors=priors, starts=4)[0]
-    options = {"draws": 200, "chains": 2, "cores": 1, "random_seed": 1}
+    options = {"draws": 2000, "chains": 1, "cores": 1, "random_seed": 1}
     result = bs.calibrate(model, 200, **options)
     print(result)
     assert result.passed
