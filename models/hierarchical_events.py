@@ -20,7 +20,8 @@ MEANS = {
 }
 TRUTH = MEANS | {f"sd_session[{term}]": 0.3 for term in MEANS}
 TERMS = " + ".join(list(MEANS)[1:])
-FEW_EVENTS, N_TESTED, TOP = (10, 20, 50, 100), 100, (1, 5, 10, 20)
+FEW_EVENTS, TOP = (10, 30, 100), (1, 5, 10, 20)
+TESTED_SESSIONS, TESTED_EVENTS = 100, 100
 COVARIATES = "to_everyone() * send(teacher) + receive(teacher) + same(female)"
 LESSON_MODELS = {
     "covariates": f"{COVARIATES} + (1 | session)",
@@ -55,17 +56,16 @@ def recovery(events: bs.Events) -> pd.DataFrame:
 
 
 def pooling_against_separate_fits(events: bs.Events) -> pd.DataFrame:
-    """Precision at k on each session's next events, after fitting to its first few."""
-    rows = {}
+    """Precision at k on some sessions' next events, after fitting to the first few of all, or of each alone."""
+    rows, tested = {}, events.session_names[:TESTED_SESSIONS]
     for n in FEW_EVENTS:
         first, rest = events.split(after=n)
-        later = rest.split(after=N_TESTED)[0]
+        later = rest.select(tested).split(after=TESTED_EVENTS)[0]
         pooled = bs.RelationalEvents(first, f"({TERMS} | session)", timing="interval").fit("map").predict(later)
         alone = bs.RelationalEvents(first, TERMS, timing="interval")
         with warnings.catch_warnings(action="ignore"):  # so few events separate some terms, which priors then bound
             separate = [
-                alone.with_data(first.select([name])).fit("map").predict(later.select([name]))
-                for name in events.session_names
+                alone.with_data(first.select([name])).fit("map").predict(later.select([name])) for name in tested
             ]
         rows[n, "pooled"], rows[n, "separate"] = (bs.precision_at_k(p, TOP) for p in (pooled, pd.concat(separate)))
     return pd.DataFrame(rows).T.rename_axis(["events", "fit"])

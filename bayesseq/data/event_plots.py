@@ -44,7 +44,11 @@ def _network(axes: Axes, events: Events, labels: list[str], activity: np.ndarray
         arrow = style | {"linewidth": width, "color": GREY, "alpha": 0.55, "shrinkA": 9, "shrinkB": 11}
         axes.annotate("", at[receiver], at[sender], arrowprops=arrow, zorder=1)
     axes.scatter(at[:, 0], at[:, 1], s=12 + 330 * activity / activity.max(), color=COLOURS[0], zorder=2)
-    for place in np.argsort(-activity, kind="stable")[:MOST_NAMES]:
+    named: list[int] = []
+    for place in np.argsort(-activity, kind="stable"):  # the busiest first, and others where there is room
+        if (np.linalg.norm(at[named] - at[place], axis=1) < 6 / MOST_NAMES).any():
+            continue
+        named.append(place)
         x, y = 1.13 * at[place] if place < n else (0.0, -0.13)
         axes.text(x, y, labels[place], ha=("right", "center", "left")[1 + int(x > 0.1) - int(x < -0.1)], va="center")
     axes.set(xlim=(-1.5, 1.5), ylim=(-1.25, 1.25), aspect="equal", xticks=[], yticks=[])

@@ -1,5 +1,6 @@
 """Who addressed whom, and when."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ACTORS = 20_000  # in one session
+ONE_RECEIVER = 'Give each receiver a row at the same time, and pass ties="simultaneous".'
 TIES = {
     "error": "none",
     "order": "taken one after another, as the rows stand",
@@ -235,6 +237,11 @@ class Events(SessionData):
         warn_of_near_duplicates(self.session_names, "sessions")
         if options["session"] is None and (column := self.main.find(*SESSION_LIKE)) and self.main[column].nunique() > 1:
             warn(f"All events count as one session. If '{column}' names the sessions, pass session='{column}'.")
+        roster = set(self.actors)
+        if joined := [
+            a for a in self.actors if a not in (parts := re.split(r"\s*[,;|]\s*", a)) and roster >= set(parts)
+        ]:
+            warn(f"'{joined[0]}' counts as one actor, but looks like a list of several. {ONE_RECEIVER}")
         if self.has_group and not (self.receiver_of == self.sizes[self.session_of]).any():
             warn(f"No event goes to '{options['everyone']}', yet the group is at risk. Check everyone= or broadcast=.")
         if dyads := self.tables.get("dyads"):
@@ -291,7 +298,8 @@ class Events(SessionData):
     def spelt(self, role: str, session: np.ndarray, place: np.ndarray) -> Any:
         """The actors at these places on their rosters, as the sender or receiver column spells them."""
         names = pd.Series([*self.actors, self.options["everyone"] or self.actors[0]])
-        if self.main[self.options[role]].dtype.kind in "iuf" and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
+        numbered = np.asarray(self.main[self.options[role]].iloc[:100].tolist()).dtype.kind in "iuf"
+        if numbered and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
             names = names.astype("int64")
         seat = np.where(place == self.sizes[session], -1, self.seat_starts[session] + place)
         return names.array.take(np.append(self.seat_actor, len(self.actors))[seat])
@@ -371,6 +379,10 @@ class Events(SessionData):
 def _require_consistent(options: dict[str, Any], main: Table) -> None:
     if options["sender"] == options["receiver"]:
         raise DataError(f"sender= and receiver= both name '{options['sender']}'. Name two columns.")
+    receivers = main[options["receiver"]]
+    if receivers.dtype == object:
+        listed = receivers.map(pd.api.types.is_list_like)
+        main.refuse(listed, options["receiver"], f"{{value}} is a list. {ONE_RECEIVER}")
     if not options["directed"] and options["everyone"] is not None:
         raise DataError("An event to everyone has a direction. Drop directed=False, or everyone= and broadcast=.")
     timed = [name for name in ("start", "end", "broadcast") if options[name] is not None]

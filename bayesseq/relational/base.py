@@ -145,7 +145,7 @@ class EventModel(Model):
             "self_loops": "keep" if events.options["self_loops"] == "keep" else "none",
             "events": process.pairs[process.rows],
             "roster": np.array(events.actors)[events.seat_actor],
-            "risk set": np.concatenate([[], *(each.on for each in events.risk.switches.values())]),
+            "risk set": np.concatenate([[], *(np.r_[s.on, s.records.time] for s in events.risk.switches.values())]),
         }
         if self.interval:
             bounds = np.append(process.starts, np.fmax(events.end, events.times[events.starts[1:] - 1]))
@@ -158,7 +158,7 @@ class EventModel(Model):
 
     @property
     def statistics(self) -> Mapping[str, contract.Statistic]:
-        return checks.DEFAULTS | (checks.TIMED if self.interval else {})
+        return checks.defaults(self.data.options["directed"], self.interval)
 
     @cached_property
     def column_rules(self) -> dict[str, str]:

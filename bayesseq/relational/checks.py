@@ -64,20 +64,26 @@ def triads(events: Events) -> pd.Series:
     return pd.Series({"transitive": _ratio((paths * ties).sum(), n), "cyclic": _ratio((paths * ties.T).sum(), n)})
 
 
-def waits(events: Events) -> pd.Series:
-    """Of the waits between a session's events: their total a session, median and coefficient of variation."""
+def _waits(events: Events) -> pd.Series:
+    """Between a session's events."""
     rows = events.step_starts[:-1]
     rows = rows[(events.position[rows] > 0) & events.scored()[rows]]
-    gaps = pd.Series(events.times[rows] - events.times[rows - 1])
+    return pd.Series(events.times[rows] - events.times[rows - 1])
+
+
+def duration(events: Events) -> float:
+    """From the first event to the last, averaged over sessions."""
+    return float(_waits(events).sum() / events.n_sessions)
+
+
+def waits(events: Events) -> pd.Series:
+    """The waits' quantiles and sd, over their mean."""
+    gaps = _waits(events)
     with np.errstate(all="ignore"):
-        spread = _ratio(gaps.std(), gaps.mean())
-    return pd.Series({"duration": gaps.sum() / events.n_sessions, "median": gaps.median(), "variation": spread})
+        shape = {f"{share:.0%}": gaps.quantile(share) for share in (0.1, 0.5, 0.9)} | {"sd": gaps.std()}
+    return pd.Series({name: _ratio(value, gaps.mean()) for name, value in shape.items()})
 
 
-DEFAULTS: dict[str, Statistic] = {
-    "shifts": shift_counts,
-    "degrees": degrees,
-    "reciprocity": reciprocity,
-    "triads": triads,
-}
-TIMED: dict[str, Statistic] = {"waits": waits}
+def defaults(directed: bool, timed: bool) -> dict[str, Statistic]:
+    chosen: list[Any] = [degrees, *[reciprocity] * directed, triads, *[duration, waits] * timed]
+    return {"shifts": shift_counts} | {each.__name__: each for each in chosen}

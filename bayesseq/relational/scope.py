@@ -58,13 +58,15 @@ class Scope:
         if level == "actor" and fold(column_name(factor)) == "actor":
             return self.identities(parts)
         records, found = self.records(role, column_name(factor))
-        expansion = covariate(factor, lambda _: found, lambda key, compute: self.learn(f"{level} {key}", compute))
+        expansion = covariate(factor, lambda _: found, lambda key, compute: self.learn(f"{role} {key}", compute))
         if numbers and expansion.categorical:
             raise ModelError(f"{self.label} needs numbers, and '{found.name}' holds categories. Use same() or both().")
+        name = column_name(factor)
+        stem = self.label.replace(f"({factor}", f"({name}", 1)  # a level's label is the same under any reference
         features = [
             replace(
                 f,
-                label=self.label + f.label.removeprefix(column_name(factor)) * expansion.categorical,
+                label=stem + f.label.removeprefix(name) if expansion.categorical else self.label,
                 payload=Statistic(GIVEN, parts, name=f"{role} {f.label}", data=schedule(records, f.payload.array)),
             )
             for f in expansion.features

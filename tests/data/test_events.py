@@ -39,6 +39,7 @@ def test_frames_and_files_give_the_same_events(tmp_path):
         (changed("sender", 4, "all"), {"everyone": "all"}, "row 4.*never sends"),
         (changed("sender", 4, "e"), {"actors": ACTORS}, "row 4.*not on that session's roster"),
         (FRAME.rename(columns={"sender": "from"}), {}, "sender="),
+        (FRAME.assign(receiver=[["b", "c"]] * 6), {}, "row 0.*is a list"),
         (FRAME, {"start": 2}, "row 0.*before start="),
         (FRAME, {"end": 5}, "row 5.*after end="),
         (FRAME, {"end": "closing"}, "no column"),
@@ -55,6 +56,13 @@ def test_frames_and_files_give_the_same_events(tmp_path):
 def test_bad_input_is_refused_with_its_place_and_remedy(frame, options, message):
     with pytest.raises(bs.DataError, match=message):
         bs.Events(frame, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64", "category", "object", "str"])
+def test_predicted_actors_are_spelt_as_the_columns_spell_them(dtype):
+    frame = pd.DataFrame({"sender": [1, 2, 1], "receiver": [2, 1, 2]}).astype(dtype)
+    predicted = bs.RelationalEvents(bs.Events(frame), "PSAB-BA").at({"beta": 1}).predict()
+    assert (predicted["sender"] == predicted["predicted_sender"]).all()
 
 
 def test_self_loops_are_dropped_aloud_or_put_at_risk():
@@ -78,6 +86,11 @@ def test_those_who_only_hear_a_broadcast_stay_on_an_inferred_roster():
     assert (events.actors, events.roster_is_inferred) == (["1", "2", "3"], True)
 
 
+def test_several_receivers_in_one_cell_are_pointed_out():
+    with pytest.warns(bs.ModelWarning, match="'b; c' counts as one actor"):
+        bs.Events(changed("receiver", 0, "b; c"))
+
+
 def test_actors_enter_and_leave():
     rows = [("a", 0, 1), ("b", 0, 1), ("c", 3, 1), ("d", 0, 1), ("d", 2.5, 0)]
     events = bs.Events(FRAME, actors=pd.DataFrame(rows, columns=["actor", "time", "here"]), at_risk="here")
@@ -87,11 +100,15 @@ def test_actors_enter_and_leave():
 
 def test_two_mode_risk_sets_need_covariates_only_where_they_apply():
     frame = pd.DataFrame({"sender": list("abab"), "receiver": list("cdcc")})
-    actors = ACTORS.assign(person=[1, 1, 0, 0], thing=[0, 0, 1, 1], x=[1.0, 2.0, None, None])
+    actors = ACTORS.assign(person=[1, 1, 0, 0], thing=[0, 0, 1, 1], name=list("abcd"), x=[1.0, 2.0, None, None])
     events = bs.Events(frame, actors=actors, at_risk=("person", "thing"))
     pairs = pd.MultiIndex.from_product([list("abcd")] * 2, names=["sender", "receiver"]).to_frame(index=False)
     by_dyad = bs.Events(frame, dyads=pairs.assign(at_risk=(pairs["sender"] < "c") & (pairs["receiver"] > "b")))
     assert rivals(events, 0) == rivals(by_dyad, 0) == {"ac", "ad", "bc", "bd"}
+    assert bs.RelationalEvents(events, 'send(C(name, reference="b")) + receive(name)').design.labels == [
+        "send(name)[a]",
+        "receive(name)[d]",
+    ]
     assert bs.RelationalEvents(events, "send(x)").design.labels == ["send(x)"]
     with pytest.raises(bs.DataError, match=r"row 2, column 'x'.*missing"):
         bs.RelationalEvents(events, "receive(x)")

@@ -161,9 +161,9 @@ def test_explosive_runs_stop_and_are_flagged_while_checks_keep_the_count():
         run = fit.simulate(random_seed=1)
     assert (len(run), np.isnan(run.end[0])) == (4000, True)
     assert list(fit.check(n=3, free=True, random_seed=1).flagged.values()) == [1.0]
-    check = fit.check([len, "waits"], n=5, random_seed=1)
+    check = fit.check([len, "duration"], n=5, random_seed=1)
     assert check.table.loc["len", "mean"] == 400
-    assert check.table.loc["waits[duration]", "p"] == 0
+    assert check.table.loc["duration", "p"] == 0
 
 
 def test_columns_follow_their_actors_in_replicates():
@@ -263,7 +263,7 @@ def test_checks_count_what_they_say():
     assert found["shifts"][found["shifts"] > 0].to_dict() == {"AB-AY": 2, "AB-BA": 1, "AB-XB": 1}
     assert found["degrees"].tolist() == pytest.approx([13 / 25, 9 / 25, 4 / 6])
     assert (found["reciprocity"], found["triads"].tolist()) == (0.4, [1, 0])
-    assert found["waits"][["duration", "median"]].tolist() == [10, 2.5]
+    assert (found["duration"], found["waits"]["90%"]) == pytest.approx((10, 3.7 / 2.5))
 
 
 def test_a_faulty_term_of_ones_own_is_reported():
