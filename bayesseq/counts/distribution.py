@@ -5,6 +5,7 @@ has a coefficient for each term, or a row of them for each of `counts.session_na
 such as `dims`; with `observed=None` the variable is free.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -43,34 +44,25 @@ def _observe(name: str, model: CountModel, beta: Any, others: list[Any], kwargs:
     return likelihood.observe(name, beta, *others, **{"observed": likelihood.value} | kwargs)
 
 
-def poisson_gamma(
-    name: str,
-    counts: Counts,
-    formula: str,
-    *,
-    omega: Any,
-    beta: Any = None,
-    condition_on: int | None = None,
-    **kwargs: Any,
-) -> Any:
-    """The likelihood of `bs.PoissonGamma`."""
-    model = PoissonGamma(counts, formula, condition_on=condition_on)
-    return _observe(name, model, _coefficients(model, beta), [_vector("omega", omega)], kwargs)
+def _discounted(kind: type[PoissonGamma]) -> Callable[..., Any]:
+    def add(
+        name: str,
+        counts: Counts,
+        formula: str,
+        *,
+        omega: Any,
+        beta: Any = None,
+        condition_on: int | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        model = kind(counts, formula, condition_on=condition_on)
+        return _observe(name, model, _coefficients(model, beta), [_vector("omega", omega)], kwargs)
+
+    add.__name__, add.__doc__ = kind.__name__, f"The likelihood of `bs.{kind.__name__}`."
+    return add
 
 
-def pewma(
-    name: str,
-    counts: Counts,
-    formula: str,
-    *,
-    omega: Any,
-    beta: Any = None,
-    condition_on: int | None = None,
-    **kwargs: Any,
-) -> Any:
-    """The likelihood of `bs.PEWMA`."""
-    model = PEWMA(counts, formula, condition_on=condition_on)
-    return _observe(name, model, _coefficients(model, beta), [_vector("omega", omega)], kwargs)
+poisson_gamma, pewma = _discounted(PoissonGamma), _discounted(PEWMA)
 
 
 def par(
