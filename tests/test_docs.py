@@ -9,7 +9,13 @@ import bayesseq as bs
 from bayesseq.core.design import TermTable
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("index", "api", "counts", "relational", "data", "priors", "recurrence", "workflow"))]
+PAGES = [
+    "README.md",
+    *(
+        f"docs/{name}.md"
+        for name in ("index", "api", "counts", "relational", "data", "priors", "recurrence", "workflow")
+    ),
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -14,7 +14,7 @@ from bayesseq.core import pooling
 from bayesseq.core.contract import Arguments, Statistic, Units
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood, Score
-from bayesseq.core.parameters import Argument, Derived, Parameter, Role, Values
+from bayesseq.core.parameters import Argument, Parameter, Role, Values
 from bayesseq.counts import predictive, statistics, terms
 from bayesseq.counts.predictive import Predictive
 from bayesseq.counts.series import Series
@@ -184,8 +184,8 @@ class CountModel(Model):
     # The parameters.
 
     @cached_property
-    def _coefficients(self) -> pooling.Coefficients:
-        found = pooling.coefficients(self.design, self.data, self.options["pooling"])
+    def coefficients(self) -> pooling.Coefficients:
+        found = super().coefficients
         if not found.parameters:
             return found
         # The regression measures from the origins, so a covariate's size is its distance from there.
@@ -206,19 +206,11 @@ class CountModel(Model):
 
     @cached_property
     def default_parameters(self) -> list[Parameter]:
-        return [*self._coefficients.parameters, *self.own_parameters]
+        return [*self.coefficients.parameters, *self.own_parameters]
 
     @cached_property
     def arguments(self) -> list[Argument]:
-        return [self._coefficients.argument, *map(Argument.of, self.own_parameters)]
-
-    @property
-    def derived(self) -> list[Derived]:
-        return self._coefficients.derived
-
-    @property
-    def groups(self) -> dict[str, list[str]]:
-        return self._coefficients.groups
+        return [self.coefficients.argument, *map(Argument.of, self.own_parameters)]
 
     @cached_property
     def _linear(self) -> terms.Regression:

@@ -139,7 +139,7 @@ class IntegratedCounts(CountModel):
 
     @cached_property
     def _inputs(self) -> list[Argument]:
-        return [self._coefficients.argument, *map(Argument.of, self._dynamics), Argument.zeros(0)][:3]
+        return [self.coefficients.argument, *map(Argument.of, self._dynamics), Argument.zeros(0)][:3]
 
     @property
     def _path_rows(self) -> np.ndarray:

@@ -104,9 +104,9 @@ class PAR(CountModel):
         return left_out
 
     @cached_property
-    def _coefficients(self) -> pool.Coefficients:
+    def coefficients(self) -> pool.Coefficients:
         """The intercept's prior is centred on the data's rate, and is wide enough for covariates far from zero."""
-        found, labels = super()._coefficients, self.design.labels
+        found, labels = super().coefficients, self.design.labels
         if "Intercept" not in labels:
             return found
         beta, *others = found.parameters
@@ -171,7 +171,7 @@ class PAR(CountModel):
 
         coords = {"covariate": [self.design.labels[position] for position in slopes]}
         found += [Derived(each.__name__, dict(coords), False, compute=each) for each in (immediate, long_run) if slopes]
-        return found + self._coefficients.derived
+        return found + self.coefficients.derived
 
     def find_point(self, posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> Point:
         """If the weights sum to 1, the regression has nothing left to explain, and there is no proper mode."""

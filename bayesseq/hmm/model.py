@@ -14,7 +14,7 @@ from bayesseq.core import pooling
 from bayesseq.core.contract import Arguments, Statistic, Units
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
-from bayesseq.core.parameters import Argument, Derived, Parameter, Values
+from bayesseq.core.parameters import Argument, Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, listing, require_choice, require_count
@@ -167,10 +167,6 @@ class AbsorbingHMM(Model):
         return self.moves.design
 
     @cached_property
-    def coefficients(self) -> pooling.Coefficients:
-        return pooling.coefficients(self.design, self.data, self.options["pooling"])
-
-    @cached_property
     def unpooled(self) -> "AbsorbingHMM":
         """The model without its pooled effects, on which the search for modes runs."""
         if not self.design.pooled:
@@ -230,14 +226,6 @@ class AbsorbingHMM(Model):
     @cached_property
     def arguments(self) -> list[Argument]:
         return indexing.build_arguments(self)
-
-    @property
-    def derived(self) -> list[Derived]:
-        return self.coefficients.derived
-
-    @property
-    def groups(self) -> dict[str, list[str]]:
-        return self.coefficients.groups
 
     @cached_property
     def likelihood(self) -> Likelihood:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bayesseq.core import choice, pooling
+from bayesseq.core import choice
 from bayesseq.core.contract import Arguments
 from bayesseq.core.covariates import Values
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
-from bayesseq.core.parameters import Argument, Derived, Parameter
+from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.core.priors import Prior
 from bayesseq.data.reshaping import LENGTHS
 from bayesseq.data.table import fold
@@ -141,24 +141,12 @@ class RecurrentMultinomial(TurnModel):
         return baselines.baselines(self.data, self._baseline, self.scored)
 
     @cached_property
-    def _coefficients(self) -> pooling.Coefficients:
-        return pooling.coefficients(self.design, self.data, self.options["pooling"])
-
-    @cached_property
     def default_parameters(self) -> list[Parameter]:
-        return [*self._coefficients.parameters, *self._baselines[0]]
+        return [*self.coefficients.parameters, *self._baselines[0]]
 
     @cached_property
     def arguments(self) -> list[Argument]:
-        return [self._coefficients.argument, self._baselines[1]]
-
-    @property
-    def derived(self) -> list[Derived]:
-        return self._coefficients.derived
-
-    @property
-    def groups(self) -> dict[str, list[str]]:
-        return self._coefficients.groups
+        return [self.coefficients.argument, self._baselines[1]]
 
     @property
     def likelihood(self) -> Likelihood:

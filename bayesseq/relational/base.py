@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesseq.core import contract, pooling
+from bayesseq.core import contract
 from bayesseq.core.contract import Arguments, Units
 from bayesseq.core.covariates import Feature
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
-from bayesseq.core.parameters import Argument, Derived, Parameter
+from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.core.priors import Prior
 from bayesseq.data.events import Events
 from bayesseq.data.table import encode
@@ -103,12 +103,8 @@ class EventModel(Model):
         return "One kind of shift must be the reference, so leave one out." if len(shifts) > 1 else ""
 
     @cached_property
-    def _coefficients(self) -> pooling.Coefficients:
-        return pooling.coefficients(self.design, self.data, self.options["pooling"])
-
-    @cached_property
     def default_parameters(self) -> list[Parameter]:
-        parameters, labels = list(self._coefficients.parameters), self.design.labels
+        parameters, labels = list(self.coefficients.parameters), self.design.labels
         if "Intercept" in labels:
             centre, beta = self.learn("log rate:", lambda: self.process.null[1]), parameters[0]
             own, is_intercept = Prior("Normal", mu=centre, sigma=INTERCEPT_SD), np.array(labels) == "Intercept"
@@ -121,15 +117,7 @@ class EventModel(Model):
 
     @cached_property
     def arguments(self) -> list[Argument]:
-        return [self._coefficients.argument]
-
-    @property
-    def derived(self) -> list[Derived]:
-        return self._coefficients.derived
-
-    @property
-    def groups(self) -> dict[str, list[str]]:
-        return self._coefficients.groups
+        return [self.coefficients.argument]
 
     @cached_property
     def likelihood(self) -> Likelihood:

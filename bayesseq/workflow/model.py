@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bayesseq.core import pooling
 from bayesseq.core.contract import Contract
 from bayesseq.core.design import Design
-from bayesseq.core.parameters import Parameter, Values, given_values
+from bayesseq.core.parameters import Derived, Parameter, Values, given_values
 from bayesseq.core.priors import Prior
 from bayesseq.errors import ModelError, generator, listing, require_count
 from bayesseq.inference.geometry import find_transport
@@ -38,6 +39,19 @@ class Model(Contract):
     def design(self) -> Design:
         """The formula's coefficients, without those in `learned["left_out"]`."""
         return Design([], {}, [])
+
+    @cached_property
+    def coefficients(self) -> pooling.Coefficients:
+        """The design's parameters, and the argument that they add up to."""
+        return pooling.coefficients(self.design, self.data, self.options.get("pooling", "normal"))
+
+    @property
+    def derived(self) -> list[Derived]:
+        return self.coefficients.derived
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        return self.coefficients.groups
 
     def identify(self) -> list[str]:
         """Refuse terms that are not identified, and return the labels of the implied ones to leave out."""

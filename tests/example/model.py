@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 import bayesseq as bs
-from bayesseq.core import pooling
 from bayesseq.core.contract import Units
 from bayesseq.core.covariates import covariate
 from bayesseq.core.design import make_design
@@ -58,14 +57,8 @@ class Measured(bs.Model):
 
         return make_design(self.options["formula"], expand, intercept=True, left_out=self.learned.get("left_out", []))
 
-    @cached_property
-    def coefficients(self):
-        return pooling.coefficients(self.design, self.data, self.options["pooling"])
-
     default_parameters = property(lambda self: self.coefficients.parameters)
     arguments = property(lambda self: [self.coefficients.argument])
-    derived = property(lambda self: self.coefficients.derived)
-    groups = property(lambda self: self.coefficients.groups)
     statistics = property(lambda self: {"sd": lambda turns: turns.to_frame()["x"].std()})
 
     @cached_property
