@@ -22,7 +22,7 @@ def by_turn(turns: Turns, name: str) -> tuple[Column, np.ndarray]:
     column = turns.column(name)
     if column.level == "session":
         return column, turns.session_of
-    if column.level == "actor":
+    if column.name == "speaker":
         turns.require_speakers()
     if column.level == "actor" and (turns.seat_of >= 0).all():
         return column, turns.seat_of

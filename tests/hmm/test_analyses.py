@@ -150,6 +150,17 @@ def test_trajectories_follow_a_cycle(given, labelled, horizon):
     np.testing.assert_allclose(table["p_outcome"], (table.filter(regex="^filtered") * values).sum(axis=1))
 
 
+def test_the_other_analyses_take_a_cycle(labelled):
+    future = {"horizon": 6, "cycle": {"x": [1, -1]}}
+    assert "x in a cycle" in labelled.plot(by="group", **future).get_suptitle()
+    assert (bs.hmm.surprises(labelled, **future)["covariate_update"] == 0).all()
+    scripted, local = (bs.hmm.compare_groups(labelled, "group", **each) for each in (future, {"horizon": 6}))
+    assert (
+        scripted.loc[("shape given success", "volatility"), "group=0"]
+        != local.loc[("shape given success", "volatility"), "group=0"]
+    )
+
+
 def test_labels_have_no_hazard_and_need_a_horizon(labelled, given):
     table = bs.hmm.decompose(labelled, by="group", horizon=4)
     assert list(table.index) == ["continuation", "split", "gap"]
