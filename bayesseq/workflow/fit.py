@@ -229,7 +229,8 @@ class Fit:
         lines = [f"{type(model).__name__} fit ({how}): {model.options.get('formula', '')}".removesuffix(": ")]
         lines.append(f"data: {model.data.size()}")
         if self.convergence:
-            lines.append(f"diagnostics: {self.convergence}")
+            text = str(self.convergence)  # tempering rejects what NUTS would call a divergence, and counts none
+            lines.append(f"diagnostics: {text if self.method == 'nuts' else text.rpartition(',')[0]}")
         if ladder := self.record.get("ladder"):
             rates = f"{min(ladder['swap_rates']):.2f} to {max(ladder['swap_rates']):.2f}"
             lines.append(

@@ -10,24 +10,15 @@ from bayesseq.core.contract import Contract
 from bayesseq.core.parameters import Values
 
 
-def centres(model: Contract, values: Values) -> Values:
-    """The means that centring takes from each set of contrasts."""
-    return {p.name: p.set_means(values[p.name]) for p in model.parameters if p.contrasts is not None}
-
-
-def shifted(model: Contract, values: Values, means: Values, sign: int) -> Values:
-    moved = {
-        p.name: values[p.name] + sign * means[p.name][..., p.contrasts] for p in model.parameters if p.name in means
-    }
-    for p in model.parameters:
-        if p.name in means and p.absorber:
-            moved[p.name][..., p.absorber[0]] -= sign * means[p.name][..., :-1] @ p.absorber[1]
-    return values | moved
-
-
 def reported(model: Contract, values: Values, *, centred: bool = True) -> Values:
-    """Values with any leading dimensions, centred, with the derived quantities."""
-    shown = shifted(model, values, centres(model, values), -1) if centred else values
+    """Values with any leading dimensions, with each set of contrasts centred, and the derived quantities."""
+    shown = dict(values)
+    for p in model.parameters:
+        if centred and p.contrasts is not None:
+            means = p.set_means(values[p.name])
+            shown[p.name] = values[p.name] - means[..., p.contrasts]
+            if p.absorber:
+                shown[p.name][..., p.absorber[0]] += means[..., :-1] @ p.absorber[1]
     return shown | {each.name: each.compute(values) for each in model.derived}
 
 
