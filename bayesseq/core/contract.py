@@ -1,6 +1,7 @@
 """What a family supplies. `inference` and `workflow` know a model only through this class."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -160,7 +161,9 @@ class Contract(ABC):
         raise AttributeError("A model cannot be changed. Make a new one.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        registered = {family: table.registered for family, table in TermTable.tables.items() if table.registered}
+        words = set(re.findall(r"\w+", " ".join(each for each in self.options.values() if isinstance(each, str))))
+        tables = TermTable.tables.items()
+        registered = {family: {name: t.registered[name] for name in words & set(t.registered)} for family, t in tables}
         return _rebuild, (type(self), self.data, self.options, self.learned, registered)
 
     def learn(self, key: str, compute: Callable[[], Any]) -> Any:
@@ -203,7 +206,7 @@ class Contract(ABC):
 
 
 def _rebuild(kind: type[Contract], data: Any, options: Any, learned: Any, registered: dict[str, Any]) -> Contract:
-    """Users' terms travel with a model to worker processes."""
+    """The users' terms that a model names travel with it to worker processes."""
     for family, terms in registered.items():
         TermTable.tables[family].registered.update(terms)
     return kind.restore(data, options, learned)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -132,6 +134,7 @@ def test_a_term_of_ones_own_must_be_registered_again_to_load(turns, tmp_path, mo
     fit = bs.RecurrentMultinomial(turns, "fading(0.5)", baseline=None).at({"fading(0.5)": 2})
     same = bs.RecurrentMultinomial(turns, "lag(1:2)", baseline=None).at({"lag(1:2)": [1, 0.5]})
     assert fit.criteria()["deviance"] == pytest.approx(same.criteria()["deviance"])
+    assert pickle.loads(pickle.dumps(same)).criteria().equals(same.criteria())
     fit.save(tmp_path / "fit.nc")
     TermTable.tables["recurrence"].registered.clear()
     with pytest.raises(bs.ModelError, match=r"'fading'.*register_term"):
