@@ -164,8 +164,11 @@ def sums(steps: np.ndarray, first: np.ndarray, starts: np.ndarray) -> np.ndarray
     """Over each sequence, from its turn `first`."""
     result = np.zeros(len(first))
     for s in range(len(first)):
+        # Summed into an array, the order of additions would depend on where the arrays lie in memory.
+        running = 0.0
         for t in range(first[s], starts[s + 1]):
-            result[s] += steps[t]
+            running += steps[t]
+        result[s] = running
     return result
 
 
