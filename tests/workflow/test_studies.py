@@ -1,5 +1,8 @@
 """Checks, calibration, resampling and two-stage pooling."""
 
+import subprocess
+import sys
+
 import arviz as az
 import joblib
 import numpy as np
@@ -169,18 +172,24 @@ def test_two_stage_pooling_is_the_full_model_where_that_is_normal():
     staged.plot().canvas.draw()
 
 
-def test_results_do_not_depend_on_where_the_fits_run():
-    model = recurrence_model(True, 30)
+def seeded_trials(**options):
+    return bs.calibrate(recurrence_model(True, 30), 4, draws=300, random_seed=1, **options).trials
 
-    def run(**options):
-        return bs.calibrate(model, 4, draws=300, random_seed=1, **options).trials
 
-    serial = run(n_jobs=1)
-    pd.testing.assert_frame_equal(run(n_jobs=2), serial, check_exact=True)
+def compare_serial_local_and_dask():
+    serial = seeded_trials(n_jobs=1)
+    pd.testing.assert_frame_equal(seeded_trials(n_jobs=2), serial, check_exact=True)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
         with joblib.parallel_config(backend="dask"):
-            pd.testing.assert_frame_equal(run(), serial, check_exact=True)
+            pd.testing.assert_frame_equal(seeded_trials(), serial, check_exact=True)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+
+
+def test_results_do_not_depend_on_where_the_fits_run():
+    # The process that compiles may round differently from those that load its cache, so a new one compares.
+    seeded_trials(n_jobs=1)
+    code = "from tests.workflow.test_studies import compare_serial_local_and_dask as compare; compare()"
+    subprocess.run([sys.executable, "-c", code], check=True)
