@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 PEERS = Path(__file__).parent / "peers"
+MOST_SECONDS, MOST_GIGABYTES = 3600, 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,20 @@ class Race:
 
 def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def capped(command):
+    """Run a command, and stop it at the cap on CPU time or on memory."""
+    process = psutil.Popen(command)
+    try:
+        while process.poll() is None:
+            if process.cpu_times().user > MOST_SECONDS or process.memory_info().rss > 1e9 * MOST_GIGABYTES:
+                print(f"STOPPED at the cap of {MOST_SECONDS} CPU seconds or {MOST_GIGABYTES} GB", flush=True)
+                break
+            time.sleep(0.2)
+    finally:
+        if process.poll() is None:
+            process.kill()
 
 
 def ours(race, seed):

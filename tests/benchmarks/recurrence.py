@@ -5,10 +5,13 @@ import tempfile
 import time
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 import bayesseq as bs
 from tests.benchmarks.harness import Race
+from tests.benchmarks.scale import Size
+from tests.benchmarks.verbs import Workload
 from tests.support import DATA
 
 ROLES = ["", "alternate", "chair", "economist", "governor", "nonvoting_president", "other"]
@@ -49,6 +52,69 @@ def race(workload, formula, target):
     return Race(first_twenty, partial(model, formula), rivals, target, labels, [(f"{workload}_scatter", "pymc")])
 
 
+def meetings(n_sessions, n_turns, n_speakers, n_people, n_lags):
+    """Simulated turns, their rosters, and the true values. Each session draws its speakers from `n_people`."""
+    rng, sessions = np.random.default_rng(0), np.arange(n_sessions)
+    present = np.array([rng.choice(n_people, n_speakers, replace=False) for _ in sessions])
+    roster = pd.DataFrame({"session": sessions.repeat(n_speakers), "actor": present.ravel()})
+    frame = pd.DataFrame({"session": sessions.repeat(n_turns), "speaker": present[:, 0].repeat(n_turns)})
+    truth = {"lag(1)": -1.0} | {f"lag({lag})": 3 / lag for lag in range(2, n_lags + 1)}
+    truth |= {"sd_baseline": 0.6, "sd_baseline_session": 0.4}
+    options = bs.RecurrentMultinomial(bs.Turns(frame[:2].assign(speaker=[0, 1])), "1").options
+    template = bs.RecurrentMultinomial.restore(
+        bs.Turns(frame, actors=roster), options | {"formula": f"lag(1:{n_lags})"}, {}
+    )
+    return (template.simulate(params=truth, random_seed=1).to_frame(), roster), truth
+
+
+def of_meetings(formula, frames, **options):
+    return bs.RecurrentMultinomial(bs.Turns(frames[0], actors=frames[1]), formula, **options)
+
+
+def all_meetings():
+    return pd.read_csv(DATA / "fomc/turns.csv")
+
+
+def with_gaps():
+    frame = all_meetings()
+    return frame.assign(speaker=frame["speaker"].mask(np.random.default_rng(0).random(len(frame)) < 0.05))
+
+
+def growing(n_sessions, n_turns):
+    return of_meetings("lag(1:8) + (lag(2) | session)", meetings(n_sessions, n_turns, 12, 40, 8)[0])
+
+
+VERBS = {
+    "turns_small": Workload(lambda: meetings(3, 100, 5, 6, 3)[0], partial(of_meetings, "lag(1:3)")),
+    "turns_fomc": Workload(
+        all_meetings,
+        lambda frame: bs.RecurrentMultinomial(bs.Turns(frame), "lag(1:16) * role + (lag(1:2) | session)"),
+        skip=("tempering",),
+    ),
+    "turns_unpooled": Workload(
+        with_gaps,
+        lambda frame: bs.RecurrentMultinomial(bs.Turns(frame, missing="keep"), "lag(1:8)", baseline="session"),
+        {"impute": bs.recurrence.impute},
+        skip=("tempering",),
+    ),
+    "turns_long": Workload(
+        lambda: meetings(10, 10_000, 6, 6, 4)[0],
+        partial(of_meetings, "lag(1:4)", baseline="shared"),
+        skip=("tempering",),
+    ),
+    "markov": Workload(all_meetings, lambda frame: bs.MarkovChain(bs.Turns(frame)), skip=("tempering",)),
+    "mixture": Workload(
+        all_meetings, lambda frame: bs.MixtureTransition(bs.Turns(frame).group_rare(20), order=4), skip=("tempering",)
+    ),
+}
+SIZES = {
+    "turns": Size(partial(meetings, 5_000, 200, 200, 1_000, 64), partial(of_meetings, "lag(1:64)")),
+    "turns_many_people": Size(partial(meetings, 5_000, 200, 10, 20_000, 16), partial(of_meetings, "lag(1:16)")),
+}
+GROWTH = {
+    "turns_sessions": lambda factor: growing(20 * factor, 300),
+    "turns_length": lambda factor: growing(20, 300 * factor),
+}
 RACES = {
     "fomc": race("fomc", "lag(1:16)", 3),
     "fomc_role": race("fomc_role", 'lag(1:16) * C(role, reference="president")', 20),
