@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesseq.counts import terms
 from bayesseq.counts.base import CountModel
-from bayesseq.data.counts import Counts, read_times
+from bayesseq.data.counts import Counts
 from bayesseq.data.files import read_table
 from bayesseq.data.table import Table
 from bayesseq.errors import (
@@ -68,7 +68,7 @@ def _future_rows(data: Counts, horizon: int, table: Table | None, needed: list[s
             f"{table.source}: there is no series '{unknown[0]}'. {suggestion(unknown[0], data.session_names)}"
         )
     members, own_time = pd.Series(range(len(table))).groupby(names).indices, table.find(time) if time else None
-    moments, rows = read_times(table, own_time) if own_time else pd.Series(range(len(table))), []
+    moments, rows = table.moments(own_time) if own_time else pd.Series(range(len(table))), []
     for name in data.session_names:
         own = members.get(name, np.zeros(0, np.int64))
         if len(own) < horizon:

@@ -77,6 +77,14 @@ def warn_of_near_duplicates(labels: Iterable[str], what: str) -> None:
         warn(f"These {what} differ only in case or spacing, and count as different: {listing(pairs)}. Respell them.")
 
 
+def _sorting(session: np.ndarray, order: np.ndarray | None) -> np.ndarray:
+    if order is None:
+        return np.argsort(session, kind="stable")
+    steps = np.diff(session)
+    is_sorted = ((steps > 0) | ((steps == 0) & (order[1:] >= order[:-1]))).all()
+    return np.arange(len(session)) if is_sorted else np.lexsort((order, session))
+
+
 class SessionData(ABC):
     """Rows in order within sessions. Immutable, and fully described by `tables`, `options` and `state`.
 
@@ -109,10 +117,10 @@ class SessionData(ABC):
         if options["session"] is None:
             session, self.session_names = np.zeros(len(main), np.int64), [self._only_session()]
         else:
-            session, names = pd.factorize(main.labels(options["session"]))
-            self.session_names = list(names)
-        order = self._order(main)
-        self.input_position = np.lexsort((session,) if order is None else (order, session))
+            codes, labels = main.keys(options["session"])
+            session, appearing = pd.factorize(codes)
+            self.session_names = [labels[code] for code in appearing.tolist()]
+        self.input_position = _sorting(session, self._order(main))
         self.tables["main"] = main.take(self.input_position)
         self.session_of = session[self.input_position]
         self.starts = np.searchsorted(self.session_of, np.arange(self.n_sessions + 1))
@@ -136,6 +144,10 @@ class SessionData(ABC):
     @abstractmethod
     def _prepare(self) -> None:
         """Check the sorted tables and derive codes from them."""
+
+    def _reread(self, earlier: Self) -> None:
+        """As `_load`, for a copy of `earlier` whose rows keep their sessions and order. A subclass may save work."""
+        self._load(self.tables, self.options, self.state)
 
     @abstractmethod
     def describe(self) -> list[str]:
@@ -192,7 +204,10 @@ class SessionData(ABC):
     @property
     def history(self) -> np.ndarray:
         """For each session, the leading rows that belong to the earlier part of a `split(after=)`."""
-        return np.array([self.state.get("history", {}).get(name, 0) for name in self.session_names])
+        known = self.state.get("history")
+        return (
+            np.array([known.get(name, 0) for name in self.session_names]) if known else np.zeros(self.n_sessions, int)
+        )
 
     @property
     def full_lengths(self) -> np.ndarray:
@@ -202,7 +217,8 @@ class SessionData(ABC):
 
     def scored(self, condition_on: int = 0) -> np.ndarray:
         """Whether each row lies past its session's history and past the first `condition_on` rows."""
-        return self.position >= np.maximum(self.history, condition_on)[self.session_of]
+        leading = np.maximum(self.history, condition_on)
+        return self.position >= leading[self.session_of] if leading.any() else np.ones(len(self.main), bool)
 
     def __len__(self) -> int:
         return int(self.scored().sum())
@@ -237,17 +253,29 @@ class SessionData(ABC):
         return own and reconcile(own, side)
 
     def with_rows(self, main: Table, **state: Any) -> Self:
-        """A data set with other rows, and the same side tables and rosters."""
+        """A data set with other rows, and the same side tables and rosters. `main.assign(...)` is the quick case."""
         tables, frozen_state = self._frozen()
-        return self.restore(tables | {"main": main}, self.options, frozen_state | state)
+        tables, state = tables | {"main": main}, frozen_state | state
+        keys = [name for name in map(self.options.get, ("session", "order", "time")) if name]
+        if len(main) != len(self.main) or not all(main.shares(name, self.main) for name in keys):
+            return self.restore(tables, self.options, state)
+        data, kind = object.__new__(type(self)), type(self)
+        vars(data).update({name: value for name, value in vars(self).items() if not hasattr(kind, name)})
+        vars(data).update(tables=tables, state=state, input_position=np.arange(len(main)))
+        del data._sealed
+        data._reread(self)
+        vars(data)["_sealed"] = True
+        return data
 
     def shuffled(self, rng: np.random.Generator, stay: Sequence[str] = ()) -> Self:
         """Rows in random order within sessions. The order or time column, and those in `stay`, keep their place."""
         return self.reordered(np.lexsort((rng.random(len(self.main)), self.session_of)), stay)
 
     def reordered(self, rows: np.ndarray, stay: Sequence[str] = ()) -> Self:
-        fixed = filter(None, [*stay, self.options.get("order"), self.options.get("time")])
-        return self.with_rows(self.main.take(rows).assign({name: self.main[name].array for name in fixed}))
+        """As `shuffled`, in a given order that keeps each row in its session."""
+        fixed = {*stay, *map(self.options.get, ("session", "order", "time"))}
+        moved = {name: self.main[name].array.take(rows) for name in self.main.frame.columns if name not in fixed}
+        return self.with_rows(self.main.assign(moved))
 
     def select(self, sessions: Sequence[Any], *, rename: Sequence[str] | None = None) -> Self:
         """Whole sessions, by name. With `rename`, they get new names and may repeat."""
@@ -260,8 +288,7 @@ class SessionData(ABC):
         for role, table in tables.items():
             key = self.options["session"] if role == "main" else self.session_key(table)
             if key is not None:
-                rows_of = pd.Series(range(len(table))).groupby(table.labels(key)).indices
-                rows = [rows_of.get(name, np.zeros(0, np.int64)) for name in names]
+                rows = table.rows_with(key, names)
                 table = table.take(np.concatenate(rows))
                 if rename:
                     table = table.assign({key: np.repeat(new_names, [len(each) for each in rows])})
@@ -305,7 +332,7 @@ class SessionData(ABC):
             held = (pool if random_seed is None else list(generator(random_seed).permutation(pool)))[:n]
         else:
             held = [as_label(name) for name in np.atleast_1d(np.array(test, dtype=object))]
-        kept = [name for name in self.session_names if name not in set(held)]
+        kept = pd.Index(self.session_names).difference(held, sort=False).tolist()
         if not kept or not held:
             raise DataError(
                 f"test={test!r} leaves one part without a session (there are {self.n_sessions}). "

@@ -35,13 +35,6 @@ class Clock(NamedTuple):
         return f"{self.step:g} {self.unit}".strip()
 
 
-def read_times(table: Table, column: str) -> pd.Series:
-    values = table[column]
-    if isinstance(values.dtype, pd.PeriodDtype):
-        table = table.assign({column: values.dt.start_time})
-    return table.moments(column)
-
-
 def _clock(moments: pd.Series, follows: np.ndarray) -> Clock:
     """`follows` says whether each row but the first is in the same session as the one before it."""
 
@@ -130,7 +123,7 @@ class Counts(SessionData):
     def _warn_of_unused_time(self) -> None:
         for name in filter(None, map(self.main.find, TIME_LIKE)):
             with suppress(DataError):
-                moments = read_times(self.main, name)
+                moments = self.main.moments(name)
                 if pd.MultiIndex.from_arrays([self.session_of, moments]).has_duplicates:
                     continue
                 if _irregular(_clock(moments, self._follows), self._follows).any():
@@ -142,11 +135,10 @@ class Counts(SessionData):
         return np.diff(self.session_of) == 0
 
     def _order(self, main: Table) -> np.ndarray | None:
-        return None if self.options["time"] is None else read_times(main, self.options["time"]).rank().to_numpy()
+        return None if self.options["time"] is None else main.moments(self.options["time"]).rank().to_numpy()
 
     def _prepare(self) -> None:
         self.counts = self._read_counts()
-        self.counts.flags.writeable = False
         self.clock = _clock(self.times, self._follows)
         if (column := self.options["time"]) is not None:
             tied = np.append(False, self._follows & (np.diff(self.clock.ticks) == 0))
@@ -158,31 +150,36 @@ class Counts(SessionData):
             )
             self.main.refuse(_irregular(self.clock, self._follows), column, problem)
 
+    def _reread(self, earlier: "Counts") -> None:
+        self.counts = self._read_counts()
+
     def _read_counts(self) -> np.ndarray:
         main, column = self.main, self.options["count"]
         values = main[column]
         if values.dtype.kind in "mM":
             raise DataError(f"{main.source}, column '{column}' holds times. Name the column of counts with count=.")
-        empty = values.isna()
+        empty = values.isna().to_numpy()
         if values.dtype.kind not in "biuf":
             values = values.astype(str).str.strip()
-            empty |= values.str.casefold().isin(NO_NUMBER)
+            empty = empty | values.str.casefold().isin(NO_NUMBER).to_numpy()
             thousands = values.str.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+").fillna(False)
             main.refuse(thousands, column, "{value} may hold a decimal or a thousands mark. Write it like 1234.")
-        counts = pd.to_numeric(values.mask(empty), errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
+            values = pd.to_numeric(values.mask(empty), errors="coerce")
+        counts = values.to_numpy(float, na_value=np.nan, copy=True)
+        counts.flags.writeable = False
         problem = "{value} is not a number. Write it like 1234, or leave the cell empty if the count is unknown."
         main.refuse(np.isnan(counts) & ~empty, column, problem)
         main.refuse(counts < 0, column, "{value} is negative. Correct it, or leave the cell empty if it is unknown.")
         main.refuse(counts > MOST_COUNT, column, "{value} is above the largest count, 1e12. Use larger units.")
         problem = "{value} is not a whole number. For a rate, give the count, and offset(log(exposure)) in the formula."
-        main.refuse(counts % 1 > 0, column, problem)
+        main.refuse(counts > np.floor(counts), column, problem)
         return counts
 
     @property
     def times(self) -> pd.Series:
         """Each row's time as a number, a duration or a date; without a time column, its place from 1."""
         column = self.options["time"]
-        return pd.Series(self.position + 1) if column is None else read_times(self.main, column).reset_index(drop=True)
+        return pd.Series(self.position + 1) if column is None else self.main.moments(column).reset_index(drop=True)
 
     def later_times(self, horizon: int) -> pd.Series:
         """The `horizon` times after the end of each session, one session after another."""

@@ -19,11 +19,12 @@ RULES = ("first", "last", "sum", "mean", "min", "max", "join")
 MOST_ROWS = 50_000_000
 
 
-def _rebuilt(turns: "Turns", main: Table, step: str) -> "Turns":
+def _rebuilt(turns: "Turns", main: Table, step: str, **options: Any) -> "Turns":
     """Turns with these rows, the same rosters, and a line in the printout on what was done."""
     if turns.history.any() or (turns.full_lengths > np.diff(turns.starts)).any():
         raise DataError("These turns are one part of a split(after=). Change them first, and split afterwards.")
-    return turns.with_rows(main, **_noted(turns.state, step) | {"lengths": {}})
+    tables, state = turns._frozen()
+    return turns.restore(tables | {"main": main}, turns.options | options, _noted(state, step) | {"lengths": {}})
 
 
 def _noted(state: dict[str, Any], step: str) -> dict[str, Any]:
@@ -55,9 +56,7 @@ def reclock(turns: "Turns", by: str, every: float) -> "Turns":
     own = np.where(is_last, (lengths - every * (pieces - 1))[rows], every)
     whole = main[by].dtype.kind in "iu" and float(every).is_integer()
     step = f"{len(main):,} turns were cut at every {every:g} {by}; their other columns are repeated"
-    return _rebuilt(
-        turns.with_options(order=None), main.take(rows).assign({by: own.astype("int64") if whole else own}), step
-    )
+    return _rebuilt(turns, main.take(rows).assign({by: own.astype("int64") if whole else own}), step, order=None)
 
 
 def _blocks(turns: "Turns", every: int) -> "Turns":
@@ -120,7 +119,8 @@ def group_rare(turns: "Turns", fewer_than: int, label: str, keep: Iterable[Any] 
         columns = {name: _for_group(table[name], codes == -2, label) for name in own}
         table = table.assign(columns | {key: np.array([*kept, label, None], dtype=object)[codes]})
         tables[role] = table if role == "main" else table.take(np.flatnonzero(~table.frame.duplicated(keys)))
-    grouped = [name for name in turns.speakers if name not in set(kept)]
+    own_label = set(kept)
+    grouped = [name for name in turns.speakers if name not in own_label]
     step = f"{len(grouped)} speakers were grouped as '{label}'" + (f": {listing(grouped)}" if grouped else "")
     return turns.restore(tables, turns.options, _noted(turns.state, step))
 

@@ -1,8 +1,8 @@
 """A table that remembers where its rows came from, so that errors can point at them."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -37,7 +37,7 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 def encode(values: pd.Series, levels: Iterable[str] | None = None) -> tuple[np.ndarray, list[str]]:
     """Codes into `levels` (by default the sorted labels), and the levels. Empty is -1, and unknown is -2."""
     raw_codes, distinct = pd.factorize(values)
-    labels = [as_label(value) for value in distinct]
+    labels = [value.strip() if type(value) is str else as_label(value) for value in distinct.tolist()]
     names = sorted_labels(filter(None, labels)) if levels is None else list(levels)
     code_of = {name: code for code, name in enumerate(names)} | {"": -1}
     return np.array([*(code_of.get(label, -2) for label in labels), -1])[raw_codes], names
@@ -45,10 +45,17 @@ def encode(values: pd.Series, levels: Iterable[str] | None = None) -> tuple[np.n
 
 @dataclass(frozen=True)
 class Table:
-    """A frame whose index holds the row numbers that the user sees in `source`."""
+    """A frame whose index holds the row numbers that the user sees in `source`.
+
+    What was read from a column is remembered, and shared with the tables that `assign` makes and that keep it.
+    """
 
     frame: pd.DataFrame
     source: str
+    _readings: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.frame, self.source)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -57,10 +64,23 @@ class Table:
         return self.frame[column]
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(self.frame.iloc[rows], self.source)
+        rows = np.asarray(rows)
+        is_all = len(rows) == len(self) and rows.dtype.kind == "i" and np.array_equal(rows, np.arange(len(self)))
+        return self if is_all else Table(self.frame.iloc[rows], self.source)
 
     def assign(self, columns: dict[str, Any]) -> "Table":
-        return Table(self.frame.assign(**columns), self.source)
+        kept = {name: self._readings.setdefault(name, {}) for name in self.frame.columns if name not in columns}
+        return Table(self.frame.assign(**columns), self.source, kept)
+
+    def shares(self, column: str, other: "Table") -> bool:
+        """Whether both tables have this column from one origin, untouched."""
+        return self._readings.setdefault(column, {}) is other._readings.setdefault(column, {})
+
+    def _read[T](self, column: str, kind: str, read: Callable[[], T]) -> T:
+        readings = self._readings.setdefault(column, {})
+        if kind not in readings:
+            readings[kind] = read()
+        return readings[kind]
 
     def find(self, *names: str | None) -> str | None:
         """The first of these columns that exists, whatever its case and spacing."""
@@ -95,20 +115,46 @@ class Table:
             value = f"'{as_label(self.frame[column].iloc[rows[0]])}'"
             raise DataError(f"{self.place(rows[0], column)}{others}: {problem.replace('{value}', value)}")
 
-    def labels(self, column: str) -> np.ndarray:
-        """A key column as text. It may have no gaps."""
-        codes, levels = encode(self[column])
+    def codes(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """A column as `encode` gives it. Neither part may be changed."""
+        return self._read(column, "codes", lambda: encode(self[column]))
+
+    def keys(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """The codes of a key column, which may have no gaps, and its labels."""
+        codes, levels = self.codes(column)
         self.refuse(codes < 0, column, "the cell is empty. Fill it in, or remove the row.")
+        return codes, levels
+
+    def labels(self, column: str) -> np.ndarray:
+        """A key column as text."""
+        codes, levels = self.keys(column)
         return np.array(levels, dtype=object)[codes]
+
+    def rows_with(self, column: str, labels: Iterable[str]) -> list[np.ndarray]:
+        """For each of these labels, the rows that have it in a key column."""
+
+        def groups() -> dict[str, np.ndarray]:
+            codes, levels = self.keys(column)
+            pieces = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+            return dict(zip(levels, pieces, strict=False))
+
+        rows = self._read(column, "groups", groups)
+        return [rows.get(label, np.zeros(0, np.int64)) for label in labels]
 
     def moments(self, column: str) -> pd.Series:
         """A column that orders rows, as numbers, durations or dates and times."""
+        return self._read(column, "moments", lambda: self._moments(column))
+
+    def _moments(self, column: str) -> pd.Series:
         values = self[column]
-        self.refuse(encode(values)[0] < 0 if values.dtype.kind == "O" else values.isna(), column, _NO_MOMENT)
+        self.refuse(values.isna(), column, _NO_MOMENT)
         if values.dtype.kind in "iufmM":
             self.refuse(np.isinf(values) if values.dtype.kind == "f" else np.zeros(0), column, "{value} is not finite.")
             return values
+        if isinstance(values.dtype, pd.PeriodDtype):
+            return values.dt.start_time
         text = values.astype(str).str.strip()
+        self.refuse(text == "", column, _NO_MOMENT)
         numbers = pd.to_numeric(text, errors="coerce")
         if numbers.notna().mean() > 0.5:
             self.refuse(numbers.isna(), column, "{value} is not a plain number. Write it like 1234.5.")

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesseq.data import reshaping
 from bayesseq.data.base import Column, SessionData, agree, main_column, reconcile, side_column, warn_of_near_duplicates
 from bayesseq.data.files import read_table
-from bayesseq.data.table import Table, encode, fold, sorted_labels
+from bayesseq.data.table import Table, fold, sorted_labels
 from bayesseq.data.transcripts import read_transcripts
 from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
 
@@ -127,29 +127,55 @@ class Turns(SessionData):
             tied = np.append(False, (order[1:] == order[:-1]) & (np.diff(self.session_of) == 0))
             problem = "{value} occurs twice in one session. Number the turns apart, or drop order= to use row order."
             self.main.refuse(tied, self.options["order"], problem)
-        column = self.options["speaker"]
-        codes, spoken = encode(self.main[column]) if column else (np.full(len(self.main), -1), [])
-        if column and self.options["missing"] == "error":
-            problem = 'the speaker is missing. Fill it in, or pass missing="keep" to leave the turn in place unscored.'
-            self.main.refuse(codes < 0, column, problem)
         roster = self._roster_table()
-        session, listed = self._actor_keys(roster) if roster else (self.session_of, np.array([*spoken, ""])[codes])
-        present = (session >= 0) & (listed != "")
-        listed_codes, self.speakers = encode(pd.Series(listed[present]))
-        stride = max(len(self.speakers), 1)
-        seats = np.unique(session[present] * stride + listed_codes)
-        self.seat_session, self.seat_speaker = np.divmod(seats, stride)
+        session, codes, labels = self._actor_keys(roster) if roster else (self.session_of, *self._spoken())
+        present = (session >= 0) & (codes >= 0)
+        listed = np.flatnonzero(np.bincount(codes[present]))
+        self.speakers = labels if len(listed) == len(labels) else sorted_labels(labels[each] for each in listed)
+        keys = self._seat_key(session[present], self._speaker_codes(labels)[codes[present]])
+        self._seats = pd.Index(np.sort(pd.unique(keys)))
+        self.seat_session, self.seat_speaker = np.divmod(self._seats.to_numpy(), max(len(self.speakers), 1))
         self.seat_starts = np.searchsorted(self.seat_session, np.arange(self.n_sessions + 1))
-        speaker = np.append(pd.Index(self.speakers).get_indexer(spoken), -1)[codes]
-        self.seat_of = np.where(speaker < 0, -1, pd.Index(seats).get_indexer(self.session_of * stride + speaker))
-        if roster and column:
-            problem = (
-                f"speaker {{value}} is not on that session's roster. Add them to {roster.source}, or respell them."
-            )
-            self.main.refuse((codes >= 0) & (self.seat_of < 0), column, problem)
         self._seat_rows = {
             role: self._match_seats(self.tables[role]) for role in self.tables.keys() & {"actors", "seats"}
         }
+        self._seat_turns()
+
+    def _reread(self, earlier: "Turns") -> None:
+        if not self.speakers:
+            self._prepare()
+            return
+        self._seat_rows = self._seat_rows | {"seats": np.arange(self.n_seats)}
+        if "seat_names" in vars(earlier):
+            self.seat_names = earlier.seat_names
+        if not self.main.shares(self.options["speaker"], earlier.main):
+            self._seat_turns()
+
+    def _spoken(self) -> tuple[np.ndarray, list[str]]:
+        column = self.options["speaker"]
+        codes, labels = self.main.codes(column) if column else (np.full(len(self.main), -1), [])
+        if column and self.options["missing"] == "error":
+            problem = 'the speaker is missing. Fill it in, or pass missing="keep" to leave the turn in place unscored.'
+            self.main.refuse(codes < 0, column, problem)
+        return codes, labels
+
+    def _seat_turns(self) -> None:
+        codes, labels = self._spoken()
+        speaker = self._speaker_codes(labels)[codes]
+        self.seat_of = np.maximum(self.seats_for(speaker), -1)
+        if (roster := self._roster_table()) and self.options["speaker"]:
+            problem = (
+                f"speaker {{value}} is not on that session's roster. Add them to {roster.source}, or respell them."
+            )
+            self.main.refuse((codes >= 0) & (self.seat_of < 0), self.options["speaker"], problem)
+
+    def _speaker_codes(self, labels: list[str]) -> np.ndarray:
+        """Each label's position in `speakers` or -1, and a last -1 for the code of a gap."""
+        found = np.arange(len(labels)) if labels == self.speakers else pd.Index(self.speakers).get_indexer(labels)
+        return np.append(found, -1)
+
+    def _seat_key(self, session: np.ndarray, speaker: np.ndarray) -> np.ndarray:
+        return session * max(len(self.speakers), 1) + speaker
 
     def _roster_table(self) -> Table | None:
         actors = self.tables.get("actors")
@@ -160,25 +186,27 @@ class Turns(SessionData):
     def roster_is_inferred(self) -> bool:
         return self.state.get("inferred_roster", self._roster_table() is None)
 
-    def _actor_keys(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """The session (-1 if it has no turns here) and the actor of each row of a side table."""
-        actor, session = table.find("actor", self.options["speaker"], "speaker"), self.session_key(table)
+    def _actor_keys(self, table: Table) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """The session (-1 if it has no turns here) and the actor's code of each row of a side table, and the actors."""
+        actor, key = table.find("actor", self.options["speaker"], "speaker"), self.session_key(table)
         if actor is None:
             raise DataError(f"{table.source} has no column 'actor'. Give the column of speakers' names that name.")
-        actors = table.labels(actor)
-        sessions = table.labels(session) if session else np.full(len(table), self.session_names[0])
-        problem = "{value} is listed twice. Keep one row for each actor, or one for each session and actor."
-        table.refuse(pd.MultiIndex.from_arrays([sessions, actors]).duplicated(), actor, problem)
-        return pd.Index(self.session_names).get_indexer(sessions), actors
+        codes, actors = table.keys(actor)
+        session, names = table.keys(key) if key else (0 * codes, self.session_names[:1])
+        if not (pairs := pd.Index(session * len(actors) + codes)).is_unique:
+            problem = "{value} is listed twice. Keep one row for each actor, or one for each session and actor."
+            table.refuse(pairs.duplicated(), actor, problem)
+        return pd.Index(self.session_names).get_indexer(names)[session], codes, actors
 
     def _match_seats(self, table: Table) -> np.ndarray:
-        session, actor = self._actor_keys(table)
-        names = np.array(self.speakers, dtype=object)[self.seat_speaker]
-        if self.session_key(table) is None:
-            return pd.Index(actor).get_indexer(names)
-        rows = np.flatnonzero(session >= 0)
-        listed = pd.MultiIndex.from_arrays([session[rows], actor[rows]])
-        return np.append(rows, -1)[listed.get_indexer(pd.MultiIndex.from_arrays([self.seat_session, names]))]
+        """Each seat's row in a side table, or -1."""
+        session, codes, actors = self._actor_keys(table)
+        speaker, by_session = self._speaker_codes(actors)[codes], self.session_key(table) is not None
+        rows = np.flatnonzero((session >= 0) & (speaker >= 0))
+        places = self._seats.get_indexer(self._seat_key(session, speaker)[rows]) if by_session else speaker[rows]
+        found = np.full((self.n_seats if by_session else len(self.speakers)) + 1, -1)  # the last is for those unseated
+        found[places] = rows
+        return found[:-1] if by_session else found[self.seat_speaker]
 
     @property
     def n_seats(self) -> int:
@@ -198,9 +226,10 @@ class Turns(SessionData):
     def speaker_values(self) -> Any:
         """`speakers`, as the speaker column spells them: an array of its own type if that can hold them all."""
         column = self.main[self.options["speaker"]]
-        spoken, first = np.unique(self.speaker_of, return_index=True)
-        if (spoken >= 0).sum() == len(self.speakers):
-            return column.array.take(first[spoken >= 0])
+        first = np.full(len(self.speakers) + 1, -1)
+        first[self.speaker_of[::-1]] = np.arange(len(column))[::-1]
+        if (first[:-1] >= 0).all():
+            return column.array.take(first[:-1])
         names = pd.Series(self.speakers)
         numbered = column.dtype.kind in "iuf" and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
         return (names.astype("int64") if numbered else names).array
@@ -213,12 +242,10 @@ class Turns(SessionData):
 
     def seats_for(self, speaker_of: np.ndarray) -> np.ndarray:
         """The seats of another sequence of speakers: -1 where missing, and -2 where not on the roster."""
-        stride = len(self.speakers)
-        seats = pd.Index(self.seat_session * stride + self.seat_speaker)
-        found = seats.get_indexer(self.session_of * stride + speaker_of)
-        return np.where(
-            speaker_of == -1, -1, np.where((found < 0) | (speaker_of < 0) | (speaker_of >= stride), -2, found)
-        )
+        found = self._seats.get_indexer(self._seat_key(self.session_of, speaker_of))
+        found[(found < 0) | (speaker_of < 0) | (speaker_of >= len(self.speakers))] = -2
+        found[speaker_of == -1] = -1
+        return found
 
     def require_speakers(self) -> None:
         self.main.column_for("speaker", self.options["speaker"], required=True)
@@ -262,9 +289,9 @@ class Turns(SessionData):
     @cached_property
     def _seat_table(self) -> Table:
         """The roster with the speakers' own columns, which a replicate's rows may no longer show."""
-        columns = {"actor": np.array(self.speakers, dtype=object)[self.seat_speaker]}
+        columns = {"actor": pd.array(self.speakers, dtype="str").take(self.seat_speaker)}
         if self.options["session"]:
-            columns[self.options["session"]] = np.array(self.session_names, dtype=object)[self.seat_session]
+            columns[self.options["session"]] = pd.array(self.session_names, dtype="str").take(self.seat_session)
         for name in self.main.frame.columns.difference([*columns, self.options["speaker"]]):
             if self.session_column(name) is None and (column := self.actor_column(name)):
                 columns[name] = column.values
@@ -320,10 +347,10 @@ class Turns(SessionData):
         if self.speakers:
             sizes = np.diff(self.seat_starts)
             each = f"{sizes.min()} to {sizes.max()}" if sizes.min() < sizes.max() else f"{sizes.min()}"
-            silent = self.n_seats - len(np.unique(self.seat_of[self.seat_of >= 0]))
+            silent = self.n_seats - np.count_nonzero(np.bincount(self.seat_of[self.seat_of >= 0]))
             source = "inferred from who speaks in each session, which looks ahead"
             lines += [
-                f"speakers: {len(self.speakers):,} ({listing(sorted_labels(self.speakers), 6)}), {each} a session",
+                f"speakers: {len(self.speakers):,} ({listing(self.speakers, 6)}), {each} a session",
                 f"roster: {source if self.roster_is_inferred else 'from the actors table'}"
                 + (f"; {silent:,} places on it are silent" if silent else ""),
             ]

@@ -98,3 +98,18 @@ def test_split_in_time():
     assert (len(earlier), len(later), later.session_names) == (6, 1, ["b"])
     assert later.to_frame().to_numpy().tolist() == [["b", 4, "Y"]]
     assert "after 3 as history" in repr(later)
+
+
+@pytest.mark.parametrize("roster", [False, True])
+def test_rows_that_keep_their_places_give_what_reading_them_anew_gives(roster):
+    frame = pd.DataFrame({"session": list("bbaaa"), "order": [2, 1, 1, 3, 2], "speaker": list("ABCAC")})
+    actors = pd.DataFrame({"session": list("aaabb"), "actor": list("DCABA"), "age": [1, 2, 3, 4, 5]})
+    turns = bs.Turns(frame, actors=actors if roster else actors.iloc[:4, 1:], missing="keep")
+    quick = turns.with_rows(turns.main.assign({"speaker": ["A", "A", None, "C", "A"]}))
+    anew = quick.restore(quick.tables, quick.options, quick.state)
+    assert repr(quick) == repr(anew)
+    assert quick.seat_of.tolist() == anew.seat_of.tolist() == [0, 0, -1, 3, 2]
+    assert quick.column("age").values.equals(anew.column("age").values)
+    assert turns.seat_of.tolist() == [1, 0, 3, 3, 2]
+    with pytest.raises(bs.DataError, match="'B' is not on that session's roster"):
+        turns.with_rows(turns.main.assign({"speaker": list("ABBCA")}))
