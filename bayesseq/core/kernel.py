@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 # Infinities and NaN keep their meaning: samplers rely on them to reject a step.
@@ -39,12 +41,33 @@ def cache_by_source(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+class _PrivateCallees(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class SelfContained(Compiler):
+    """Compiles a function that calls only its own copies of other functions.
+
+    numba optimises a callee again inside each caller, and all then run whichever copy the process loaded first. Copies
+    round differently, so a seed's draws would depend on the state of the cache and on what ran before.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _PrivateCallees(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function of arrays and numbers. Use as `@kernel`, or as `@kernel(**numba_options)`."""
     if function is None:
         return lambda function: kernel(function, **options)
     defaults = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": REORDERING}
-    return numba.njit(**defaults | options)(cache_by_source(function))
+    return numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
 
 
 def overload(target: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:

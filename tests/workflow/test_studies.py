@@ -1,8 +1,5 @@
 """Checks, calibration, resampling and two-stage pooling."""
 
-import subprocess
-import sys
-
 import arviz as az
 import joblib
 import numpy as np
@@ -176,7 +173,7 @@ def seeded_trials(**options):
     return bs.calibrate(recurrence_model(True, 30), 4, draws=300, random_seed=1, **options).trials
 
 
-def compare_serial_local_and_dask():
+def test_results_do_not_depend_on_where_the_fits_run():
     serial = seeded_trials(n_jobs=1)
     pd.testing.assert_frame_equal(seeded_trials(n_jobs=2), serial, check_exact=True)
     with (
@@ -186,10 +183,3 @@ def compare_serial_local_and_dask():
         with joblib.parallel_config(backend="dask"):
             pd.testing.assert_frame_equal(seeded_trials(), serial, check_exact=True)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
-
-
-def test_results_do_not_depend_on_where_the_fits_run():
-    # The process that compiles may round differently from those that load its cache, so a new one compares.
-    seeded_trials(n_jobs=1)
-    code = "from tests.workflow.test_studies import compare_serial_local_and_dask as compare; compare()"
-    subprocess.run([sys.executable, "-c", code], check=True)
