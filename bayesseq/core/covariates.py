@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.formula import Factor
-from bayesseq.data.base import Column
+from bayesseq.data.base import Column, warn_of_near_duplicates
 from bayesseq.data.table import as_label, encode
 from bayesseq.errors import DataError, ModelError, listing, suggestion
 
@@ -142,10 +142,16 @@ def _sizes(numbers: np.ndarray) -> list[float]:
     return [float(spread or magnitude), float(magnitude)]
 
 
-def _categories(column: Column, name: str, reference: Any, learn: Learn) -> Expansion:
-    levels = learn(f"levels:{name}", lambda: encode(column.values)[1])
+def _levels(column: Column) -> list[str]:
+    name, levels = column.name, encode(column.values)[1]
     if len(levels) > MOST_LEVELS or (column.level == "row" and len(levels) > max(100, len(column.values) / 3)):
         raise ModelError(f"'{name}' has {len(levels):,} categories, like an id or free text. Group them, or remove it.")
+    warn_of_near_duplicates(levels, f"levels of '{name}'")
+    return levels
+
+
+def _categories(column: Column, name: str, reference: Any, learn: Learn) -> Expansion:
+    levels = learn(f"levels:{name}", lambda: _levels(column))
     codes = encode(column.values, levels)[0]
     _refuse_gaps(column, codes == -1)
     _refuse(column, codes == -2, f"{{value}} is not among the fitted levels ({listing(levels)}). Recode it as one.")

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, require_memory, require_share
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.inference.posterior import Posterior
 from bayesseq.workflow.fit import Fit
-from bayesseq.workflow.fitting import thread_pools
 
 N_AROUND = 500
 _AROUND: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()
@@ -37,7 +37,7 @@ def _around(fit: Fit) -> Fit:
         posterior = Posterior(fit.model)
         require_memory(40 * N_AROUND * posterior.size, "Intervals round a point fit", "Use a smaller vocabulary.")
         estimate = posterior.start(typical(fit))
-        with thread_pools().limit(limits=1, user_api="blas"):
+        with threads.using(None):
             transport = fit.model.find_transport(posterior, estimate)
         white = np.random.default_rng(0).standard_normal((N_AROUND // 2, posterior.size))
         positions = transport.positions(np.stack([white, -white], axis=1).reshape(1, N_AROUND, -1))

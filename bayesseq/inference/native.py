@@ -1,8 +1,6 @@
 """Log densities as C functions. Samplers call them without the GIL, and Python calls them in a microsecond."""
 
-import ctypes
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numba
@@ -11,11 +9,10 @@ from numba import types
 from numba.core import cgutils
 from pytensor.link.numba.cache import compile_numba_function_src
 
-from bayesseq.core.kernel import fingerprint, kernel
+from bayesseq.core.kernel import SelfContained, fingerprint, kernel
 
 _DOUBLES = types.CPointer(types.float64)
 SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)  # nutpie's
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 
 _ENTRY = """
 def entry(size, position, gradient, value, table_address):
@@ -75,7 +72,7 @@ def c_function(function: Callable[..., Any], arrays: Sequence[np.ndarray], key: 
     source = _ENTRY.format(length=length, arrays=", ".join(views))
     full_key = f"{key}-{fingerprint(__name__)}-{int(bool(numba.config.BOUNDSCHECK))}"
     entry = compile_numba_function_src(source, "entry", names | {"__name__": __name__}, cache_key=full_key)
-    return numba.cfunc(SIGNATURE, cache=True, error_model="numpy")(entry)
+    return numba.cfunc(SIGNATURE, cache=True, error_model="numpy", pipeline_class=SelfContained)(entry)
 
 
 class Density:
@@ -87,25 +84,15 @@ class Density:
         self.table = np.array([0, *(n for a in self.arrays for n in (a.ctypes.data, *a.shape))], dtype=np.int64)
         self.handle = np.array([function.address, self.table.ctypes.data], dtype=np.int64)
 
-    @cached_property
-    def _caller(self) -> tuple[Any, np.ndarray, list[int]]:
-        buffer = np.zeros(2 * self.size + 1)
-        addresses = [buffer.ctypes.data + 8 * self.size * part for part in range(3)]
-        return _PROTOTYPE(self.function.address), buffer, [self.size, *addresses]
-
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density and its gradient. Not for use from several threads at once."""
-        call, buffer, arguments = self._caller
-        buffer[: self.size] = position
-        call(*arguments, int(self.handle[1]))
-        return float(buffer[-1]), buffer[self.size : -1].copy()
+        """The log density and its gradient."""
+        return self._at(self.handle, position)
 
-    def outputs(self, positions: np.ndarray, n_outputs: int) -> np.ndarray:
-        """All the function's outputs at each row of `positions`."""
-        (call, buffer, arguments), table = self._caller, self.table.copy()
-        result = np.full((len(positions), n_outputs), np.nan)
-        first, table_address = result.ctypes.data, table.ctypes.data
-        for row, position in enumerate(positions):
-            buffer[: self.size], table[0] = position, first + 8 * n_outputs * row
-            call(*arguments, table_address)
-        return result
+    def outputs(self, position: np.ndarray, result: np.ndarray) -> None:
+        """Write all the function's outputs into a contiguous vector of their number."""
+        table = self.table.copy()
+        table[0] = result.ctypes.data
+        self._at(np.array([self.handle[0], table.ctypes.data]), position)
+
+    def _at(self, handle: np.ndarray, position: np.ndarray) -> tuple[float, np.ndarray]:
+        return evaluate(handle, np.array(position, dtype=float).reshape(self.size))

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesseq.core.kernel import cache_by_source
 from bayesseq.inference.native import Density
+from bayesseq.threads import n_cores
 
 STATISTICS = {
     "diverging": "diverging",
@@ -41,7 +42,6 @@ def run_nuts(
     draws: int,
     tune: int,
     chains: int,
-    cores: int | None,
     target_accept: float,
     progressbar: bool,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -71,7 +71,7 @@ def run_nuts(
         draws=draws,
         tune=tune,
         chains=chains,
-        cores=cores,
+        cores=n_cores(),
         seed=int(rng.integers(2**63)),
         target_accept=target_accept,
         progress_bar=progressbar,

@@ -13,6 +13,7 @@ from bayesseq.errors import ModelError
 from bayesseq.inference import compiled
 from bayesseq.inference.blocks import session_blocks
 from bayesseq.inference.native import Density
+from bayesseq.threads import spread
 
 _UNTRANSFORMED = DISTRIBUTIONS[:5]
 
@@ -22,9 +23,7 @@ class Posterior:
         self.model = model
         if not model.parameters:
             raise ModelError("The model has no parameters to fit. Add a term, or score it as it is with .at({}).")
-        self.coordinates: dict[
-            str, np.ndarray
-        ] = {}  # by parameter; for each element, unless it is a simplex or the like
+        self.coordinates: Values = {}  # one for each element, unless the parameter is a simplex or the like
         bounds, unit = [0], []
         for parameter, variable in zip(model.parameters, model.blueprint.variables, strict=True):
             first = bounds[-1]
@@ -87,7 +86,9 @@ class Posterior:
         """The log density, the log-likelihood and the parameters' values, for positions with any leading shape."""
         parameters, leading = self.model.parameters, positions.shape[:-1]
         ends = np.cumsum([2, *(p.size for p in parameters)])
-        outputs = self.prior.outputs(positions.reshape(-1, self.size), ends[-1])
+        outputs, density = np.full((math.prod(leading), ends[-1]), np.nan), self.prior
+        rows = zip(positions.reshape(-1, self.size), outputs, strict=True)
+        list(spread(lambda pair: density.outputs(*pair), rows))
         pieces = zip(parameters, ends, ends[1:], strict=False)
         values = {p.name: outputs[:, a:b].reshape((*leading, *p.shape)).copy() for p, a, b in pieces}
         return outputs[:, :2].sum(axis=1).reshape(leading), outputs[:, 1].reshape(leading).copy(), values

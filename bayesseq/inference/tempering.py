@@ -4,7 +4,6 @@ Neighbours swap in alternating even and odd rounds, and the ladder is adapted un
 (Syed, Bouchard-Cote, Deligiannidis and Doucet, 2022). The hottest rung takes exact draws from the prior.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from bayesseq.inference.native import evaluate
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import Transport
 from bayesseq.progress import progress
+from bayesseq.threads import n_cores
 
 MOST_RUNGS, N_ROUNDS = 64, 5
 SWEEPS_A_CALL = 10  # so that Ctrl-C is heard
@@ -110,7 +110,6 @@ def run_tempering(
     draws: int,
     tune: int,
     chains: int,
-    cores: int | None,
     progressbar: bool,
 ) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]:
     """White draws, their statistics, and a report on the ladder. `draw_prior` gives positions from the prior."""
@@ -120,7 +119,7 @@ def run_tempering(
     runners = [Chain(each.standard_normal(ladder.scales.shape), each) for each in rng.spawn(chains)]
     lengths = [max(4, tune * 2**k // (2**N_ROUNDS - 1)) for k in range(N_ROUNDS)] + [draws]
     bar = progress(None, "Tempering", total=sum(lengths), shown=progressbar)
-    with ThreadPoolExecutor(cores or os.cpu_count()) as threads, bar:
+    with ThreadPoolExecutor(n_cores()) as threads, bar:
         for number, length in enumerate(lengths):
             ones = np.ones(len(posterior.model.units))
             densities = [transport.density(posterior.density(weights=power * ones)) for power in ladder.powers]

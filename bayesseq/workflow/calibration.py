@@ -69,7 +69,7 @@ def calibrate(
         raise ModelError("calibrate() takes a model, such as fit.model.")
     if candidates is not None and not (isinstance(candidates, Mapping) and candidates):
         raise ModelError('candidates must name models, as in {"plain": model}, or functions from a data set to one.')
-    rng, settings = generator(random_seed), fit_settings(method, fit_options, n_jobs)
+    rng, settings = generator(random_seed), fit_settings(method, fit_options)
     truths = model.draw_parameters(require_count("n", n, 2), params, rng)
     fitted = dict(candidates or {"": model})
     tasks = [(model, fitted, truth, method, settings, require_share("ci_prob", ci_prob)) for truth in truths]

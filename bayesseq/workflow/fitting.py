@@ -1,12 +1,11 @@
 """`Model.fit`: runs a method, checks the result, and wraps it as a `Fit`."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import (
     ModelError,
@@ -37,9 +36,7 @@ if TYPE_CHECKING:
 METHODS = ("nuts", "mle", "map", "laplace", "tempering")
 WHITENED_TUNE, PLAIN_TUNE = 100, 600
 LEAST_ROUND_TRIPS = 20
-Sampled = tuple[
-    np.ndarray, dict[str, np.ndarray], dict[str, Any]
-]  # positions, their statistics, and more for the record
+Sampled = tuple[np.ndarray, Values, dict[str, Any]]  # positions, their statistics, and more for the record
 
 
 @dataclass(frozen=True)
@@ -58,18 +55,16 @@ class Settings:
         if self.target_accept is not None:
             require_share("target_accept", self.target_accept)
 
-
-@cache
-def thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+    def options(self, without: str = "") -> dict[str, Any]:
+        """For a sampler, which learns its cores from `threads`."""
+        return {name: value for name, value in vars(self).items() if name not in ("cores", without)}
 
 
 def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm: Values | None = None) -> Fit:
     """`warm` holds values from a fit to similar data, for the model's `starts`."""
     require_choice("method", method, METHODS)
     rng = generator(random_seed)
-    # The matrices are small: more BLAS threads only spin, and would make results depend on the machine.
-    with thread_pools().limit(limits=1, user_api="blas"):
+    with threads.using(settings.cores):
         starts, found = model.search(method, rng, warm)
         result = (
             _point(model, method, starts) if method in ("mle", "map") else _draws(model, method, starts, settings, rng)
@@ -202,7 +197,7 @@ def _sample(posterior: Posterior, transports: list[Transport], settings: Setting
     positions, statistics = [], []
     for number, transport in enumerate(transports):
         share = replace(settings, chains=len(range(number, settings.chains, len(transports))))
-        white, each = run_nuts(transport.density(posterior.full), rng, **vars(share))
+        white, each = run_nuts(transport.density(posterior.full), rng, **share.options())
         positions.append(transport.positions(white))
         statistics.append(each)
     joined = {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]}
@@ -213,6 +208,6 @@ def _temper(posterior: Posterior, transports: list[Transport], settings: Setting
     def draw_prior(n: int) -> np.ndarray:
         return np.array([posterior.unconstrain(values) for values in prior_draws.draw(posterior.model, n, {}, rng)])
 
-    options = {name: value for name, value in vars(settings).items() if name != "target_accept"}
+    options = settings.options(without="target_accept")
     white, statistics, ladder = run_tempering(posterior, transports[0], draw_prior, rng, **options)
     return transports[0].positions(white), statistics, {"ladder": ladder}

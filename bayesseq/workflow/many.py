@@ -6,11 +6,13 @@ from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any
 
+import joblib
 import numpy as np
 
+from bayesseq import threads
 from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, suggestion, warn
 from bayesseq.progress import progress
-from bayesseq.workflow.fitting import METHODS, Settings, thread_pools
+from bayesseq.workflow.fitting import METHODS, Settings
 
 
 @dataclass(frozen=True)
@@ -18,21 +20,20 @@ class Failure:
     message: str
 
 
-def fit_settings(method: str, options: dict[str, Any], n_jobs: int | None) -> Settings:
-    """Checked settings for repeated fits. Their chains use every core, unless the fits themselves run in parallel."""
-    import joblib
-
+def fit_settings(method: str, options: dict[str, Any]) -> Settings:
+    """Checked settings for repeated fits."""
     require_choice("method", method, METHODS)
     known = [each.name for each in fields(Settings)]
     if unknown := sorted(set(options) - set(known)):
         raise ModelError(f"'{unknown[0]}' is not an option of fit(). {suggestion(unknown[0], known)}")
-    cores: dict[str, Any] = {"cores": None if joblib.effective_n_jobs(n_jobs) == 1 else 1}
-    return Settings(**cores | options)
+    return Settings(**options)
 
 
-def attempt(function: Callable[..., Any], task: Sequence[Any], rng: np.random.Generator) -> Any:
+def attempt(
+    function: Callable[..., Any], task: Sequence[Any], rng: np.random.Generator, cores: int | None = None
+) -> Any:
     try:
-        with muted(), np.errstate(all="ignore"), thread_pools().limit(limits=1, user_api="blas"):
+        with muted(), np.errstate(all="ignore"), threads.using(cores):
             return function(*task, rng)
     except (ValueError, ArithmeticError, RuntimeError, MemoryError) as error:
         return Failure(f"{type(error).__name__}: {error}")
@@ -48,12 +49,12 @@ def run_many(
     progressbar: bool,
 ) -> list[Any]:
     """`function(*task, rng)` for each task, or a `Failure`. Each has its own stream, so `n_jobs` changes nothing."""
-    import joblib
-
     calls = [(function, task, stream) for task, stream in zip(tasks, rng.spawn(len(tasks)), strict=True)]
     # Workers find the compiled code on disk if one of many tasks has run here first.
     first = [attempt(*call) for call in calls[: len(calls) > 8]]
-    rest = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(attempt)(*c) for c in calls[len(first) :])
+    cores = None if joblib.effective_n_jobs(n_jobs) == 1 else 1  # a fit takes every core, unless fits run in parallel
+    delayed = (joblib.delayed(attempt)(*call, cores) for call in calls[len(first) :])
+    rest = joblib.Parallel(n_jobs, return_as="generator")(delayed)
     return list(progress(chain(first, rest), what, total=len(calls), shown=progressbar))
 
 

@@ -30,8 +30,17 @@ class Model(Contract):
 
     def __init__(self, data: Any, **options: Any) -> None:
         options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
-        self.__dict__.update(self.restore(data, options, {}).identified().__dict__)
+        model = self.restore(data, options, vars(self).get("learned", {}))
+        vars(self).update(vars(model if "learned" in vars(self) else model.identified()))
         _ = self.parameters, self.likelihood  # so that bad priors and data are refused now
+
+    @classmethod
+    def reopened(cls, data: Any, options: dict[str, Any], learned: dict[str, Any]) -> Self:
+        """As `restore`, with the constructor's checks, for options that came from a file."""
+        model = cls.__new__(cls)
+        vars(model)["learned"] = learned
+        cls.__init__(model, data, **options)
+        return model
 
     # A family may redefine these, beside those of the contract.
 

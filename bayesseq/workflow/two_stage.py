@@ -48,7 +48,7 @@ def fit_sessions(
     """A separate fit to each session, by name, on the same scales. Any that fail are left out, with a warning."""
     if model.design.pooled:
         raise ModelError("A single session has nothing to pool. Write the formula without `|`.")
-    settings, names = fit_settings(method, fit_options, n_jobs), model.data.session_names
+    settings, names = fit_settings(method, fit_options), model.data.session_names
     tasks = [(model, name, method, settings) for name in names]
     results = run_many(
         _separate, tasks, generator(random_seed), what="Sessions", n_jobs=n_jobs, progressbar=progressbar

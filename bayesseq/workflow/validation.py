@@ -77,7 +77,7 @@ def cross_validate(
     if not isinstance(model, Model):
         raise ModelError("cross_validate() takes a model, such as fit.model.")
     require_choice("by", by, ["session", "time"])
-    rng, settings, data = generator(random_seed), fit_settings(method, fit_options, n_jobs), model.data
+    rng, settings, data = generator(random_seed), fit_settings(method, fit_options), model.data
     if by == "session":
         parts = prediction.clusters(model)
         if len(parts) < 2:
