@@ -11,8 +11,8 @@ from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError
-from bayesseq.hmm import chain
-from bayesseq.hmm.lanes import padded
+from bayesseq.hmm.kernels import chain
+from bayesseq.hmm.kernels.lanes import padded
 from bayesseq.hmm.model import AbsorbingHMM
 
 

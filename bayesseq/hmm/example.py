@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesseq.data.turns import Turns
 from bayesseq.errors import generator
-from bayesseq.hmm.emissions import Tokens
+from bayesseq.hmm.emissions.kinds import Tokens
 from bayesseq.hmm.model import AbsorbingHMM
 
 WORDS = {

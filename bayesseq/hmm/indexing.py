@@ -6,8 +6,9 @@ import numpy as np
 
 from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.errors import require_memory
-from bayesseq.hmm.channels import SHARE, Counted, Points, Supplied
-from bayesseq.hmm.kernels import Index
+from bayesseq.hmm.emissions.counted import SHARE, Counted
+from bayesseq.hmm.emissions.numeric import Points, Supplied
+from bayesseq.hmm.kernels.likelihood import Index
 from bayesseq.hmm.terms import distinct
 
 if TYPE_CHECKING:

@@ -18,10 +18,13 @@ from bayesseq.core.parameters import Argument, Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, listing, require_choice, require_count
-from bayesseq.hmm import checking, estimation, indexing, labels, observed, statistics
-from bayesseq.hmm.channels import Channel, Counted, bind
-from bayesseq.hmm.emissions import Emission, Scores, as_list
-from bayesseq.hmm.kernels import Index
+from bayesseq.hmm import checking, indexing, observed, statistics
+from bayesseq.hmm.emissions.binding import bind
+from bayesseq.hmm.emissions.channel import Channel
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.kinds import Emission, Scores, as_list
+from bayesseq.hmm.fitting import estimation, labels
+from bayesseq.hmm.kernels.likelihood import Index
 from bayesseq.hmm.moves import Moves, Outcomes, Tree, read_outcomes
 from bayesseq.hmm.process import Process
 from bayesseq.hmm.simulation import Simulator

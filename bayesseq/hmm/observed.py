@@ -10,9 +10,10 @@ import pandas as pd
 from bayesseq.core.contract import Arguments
 from bayesseq.core.ops import Likelihood
 from bayesseq.errors import ModelError, listing, require_memory
-from bayesseq.hmm.channels import Counted, Supplied
-from bayesseq.hmm.em import Climber
-from bayesseq.hmm.kernels import SCORE, Index
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.numeric import Supplied
+from bayesseq.hmm.fitting.em import Climber
+from bayesseq.hmm.kernels.likelihood import SCORE, Index
 from bayesseq.hmm.process import Process, checked_horizon
 
 if TYPE_CHECKING:

@@ -8,11 +8,12 @@ import pandas as pd
 
 from bayesseq.data.table import encode
 from bayesseq.errors import ModelError, listing
-from bayesseq.hmm import tables
-from bayesseq.hmm.channels import Counted, Points
-from bayesseq.hmm.courses import Course, sorted_trajectories
+from bayesseq.hmm.analyses import tables
+from bayesseq.hmm.analyses.courses import Course, sorted_trajectories
+from bayesseq.hmm.analyses.uncertainty import model_of, typical
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.numeric import Points
 from bayesseq.hmm.terms import by_turn
-from bayesseq.hmm.uncertainty import model_of, typical
 from bayesseq.workflow.fit import Fit
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesseq.errors import ModelError, require_count
-from bayesseq.hmm import branches, chain, kernels
+from bayesseq.hmm.kernels import branches, chain, likelihood
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
@@ -105,7 +105,7 @@ class Process:
         self.model, self.index, self.n = model, model.index, len(model.states)
         initial, opening, self.coefficients, *self.emission = arguments
         index = self.index
-        self.log_start, self.start = kernels.open_with(initial, opening, index.opening_x)
+        self.log_start, self.start = likelihood.open_with(initial, opening, index.opening_x)
         self.log_moves, self.local = branches.probabilities(
             self.coefficients, index.x, index.row_session, index.bounds, index.parent
         )
@@ -113,14 +113,14 @@ class Process:
     @cached_property
     def log_emit(self) -> np.ndarray:
         """Turns by padded states."""
-        return kernels.emit(*self.emission, self.index)
+        return likelihood.emit(*self.emission, self.index)
 
     def _forward(self, log_emit: np.ndarray) -> tuple[np.ndarray, ...]:
         return chain.forward(self.log_start[0], self.log_moves, log_emit, self.index.starts, self.index.row_of)
 
     @cached_property
     def _with_endings(self) -> np.ndarray:
-        kernels.add_endings(log_emit := self.log_emit.copy(), self.log_moves, self.index)
+        likelihood.add_endings(log_emit := self.log_emit.copy(), self.log_moves, self.index)
         return log_emit
 
     @cached_property
@@ -160,7 +160,7 @@ class Process:
     @cached_property
     def expectations(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weights = np.ones(len(self.index.ending))
-        return kernels.expectations(weights, *self._in_hindsight[1:], self.log_moves, self.index)
+        return likelihood.expectations(weights, *self._in_hindsight[1:], self.log_moves, self.index)
 
     @property
     def smoothed(self) -> np.ndarray:

@@ -10,9 +10,8 @@ import pandas as pd
 
 from bayesseq.data.table import Table
 from bayesseq.data.turns import Turns
-from bayesseq.hmm import branches, kernels
-from bayesseq.hmm.channels import spelt_like
-from bayesseq.hmm.terms import Source
+from bayesseq.hmm.kernels import branches, likelihood
+from bayesseq.hmm.terms import Source, spelt_like
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
@@ -60,7 +59,7 @@ class Simulator:
         limit = np.where(finished & tree.absorbing, max(RUNAWAY * np.diff(index.starts).max(), 100), lengths)
         period, feeding = np.maximum(lengths // 2 * 2, 1), {s.column for s in sources} & set(model.emitted)
         channels = [c for c in model.channels if feeding & set(map(model.covariates.spelling, c.columns))]
-        state = _choose(kernels.open_with(*arguments[:2], index.opening_x)[1][0].T[sessions], rng)
+        state = _choose(likelihood.open_with(*arguments[:2], index.opening_x)[1][0].T[sessions], rng)
         alive, outcome, steps = np.arange(len(sessions)), np.full(len(sessions), -1), []
         before = {source: np.zeros(len(sessions)) for source in sources}
         for t in range(limit.max()):

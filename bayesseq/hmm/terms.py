@@ -44,6 +44,12 @@ def levels_by_turn(turns: Turns, name: str, learn: Learn = lambda _, find: find(
     return codes[place], levels
 
 
+def spelt_like(column: pd.Series, labels: list[str]) -> Any:
+    """The labels as an array of the column's own type, if it holds them all."""
+    codes, first = np.unique(encode(column, labels)[0], return_index=True)
+    return column.array.take(first[codes >= 0]) if (codes >= 0).sum() == len(labels) else pd.array(labels, dtype="str")
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Where a feature comes from."""

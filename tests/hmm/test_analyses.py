@@ -93,7 +93,7 @@ def test_reference_decomposition(given):
     for ordering in [*case["orderings"], case["average"] | {"order": ["average"]}]:
         expected = [*(ordering[part] for part in PARTS), case["gap"]]
         np.testing.assert_allclose(table[", ".join(ordering["order"])][[*PARTS, "gap"]], expected, atol=1e-9)
-    scenarios = bs.hmm.scenarios
+    scenarios = bs.hmm.analyses.scenarios
     for group in (0, 1):
         where = scenarios.scenario(given.model, pd.DataFrame({"x": [0], "group": [group]}))
         np.testing.assert_allclose(where.parts(next(given.draws())).value(None)[0], case["u_at_x0"][f"group_{group}"])
@@ -128,7 +128,7 @@ def test_a_cycle_gives_the_rate_of_simulated_conversations(ending):
     values = next(model.at(params).draws())
     paths = model.simulator.paths(model.arguments_at(values), np.arange(20_000), np.random.default_rng(0))
     rates = pd.Series(paths.outcome == 0).groupby(np.arange(20_000) % 2).mean()
-    found = bs.hmm.decomposition.swaps(
+    found = bs.hmm.analyses.decomposition.swaps(
         model.at(params), "group", None, None, 6 if ending == "label" else None, {"x": [2, -2]}
     )
     assert found.orderings(values)[0, -1] == pytest.approx(rates[1] - rates[0], abs=0.02)

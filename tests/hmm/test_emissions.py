@@ -6,7 +6,7 @@ import pytest
 
 import bayesseq as bs
 from bayesseq.hmm import Codes, Gaussian, Scores, TokenCounts, Tokens
-from bayesseq.hmm.search import Search
+from bayesseq.hmm.fitting.search import Search
 
 
 def frame(n=600, length=8):

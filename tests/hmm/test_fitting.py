@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import bayesseq as bs
-from bayesseq.hmm import estimation, labels
-from bayesseq.hmm.search import Search
+from bayesseq.hmm.fitting import estimation, labels
+from bayesseq.hmm.fitting.search import Search
 from bayesseq.inference.posterior import Posterior
 from tests.hmm.support import (
     CASES,

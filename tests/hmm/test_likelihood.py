@@ -102,7 +102,7 @@ def test_relabelling_changes_no_likelihood(kind):
     named = tiny(rng, 3, kind, "absorbing", 1.0)[0]
     model = named.refitted_to(named.data, emissions=named.options["emissions"][:3], states=3, pooling="correlated")
     values = model.draw_parameters(1, None, rng)[0]
-    other = bs.hmm.labels.relabel(model, values, np.array([2, 0, 1]))
+    other = bs.hmm.fitting.labels.relabel(model, values, np.array([2, 0, 1]))
     np.testing.assert_allclose(*(model.pointwise(model.arguments_at(each)) for each in (values, other)), rtol=1e-12)
     back = model.align({name: value[None, None] for name, value in other.items()}, values)
     assert not np.allclose(other["beta"], values["beta"])

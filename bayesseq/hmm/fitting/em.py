@@ -10,9 +10,10 @@ from scipy.special import expit, logit
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.pooling import COEFFICIENT_SD
 from bayesseq.core.priors import Prior
-from bayesseq.hmm import branches, kernels
-from bayesseq.hmm.channels import MEAN_SD, SD_RATE, SD_SHAPE, Counted, Points
-from bayesseq.hmm.lanes import padded
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.numeric import MEAN_SD, SD_RATE, SD_SHAPE, Points
+from bayesseq.hmm.kernels import branches, likelihood
+from bayesseq.hmm.kernels.lanes import padded
 from bayesseq.hmm.process import Process
 from bayesseq.inference.identify import FAINT_RIDGE
 
@@ -169,7 +170,7 @@ class Climber:
         else:
             objective -= self.opening.penalty(first.ravel())
             self.opening.measure(firsts, process.start, index.opening_x, np.array([0, self.n]))
-            pull = kernels.opening_gradient(firsts, process.start, index.opening_x)
+            pull = likelihood.opening_gradient(firsts, process.start, index.opening_x)
             first = self.opening.step(first.ravel(), pull[:, None])
         log_prior, emission = self._emissions(smoothed, *arguments[3:])
         pieces = [first, self.moves.step(beta, slopes[0]), *emission]
@@ -178,7 +179,7 @@ class Climber:
     def _emissions(
         self, smoothed: np.ndarray, table: np.ndarray, mean: np.ndarray, sd: np.ndarray, share: np.ndarray
     ) -> tuple[float, list[np.ndarray]]:
-        d_table, d_mean, d_sd, d_share = kernels.emit_gradient(smoothed, table, mean, sd, share, self.index)
+        d_table, d_mean, d_sd, d_share = likelihood.emit_gradient(smoothed, table, mean, sd, share, self.index)
         log_prior, log_table = (
             np.vdot(self.added, np.log(table)),
             np.log(self._normalised(table * d_table + self.added)),

@@ -9,11 +9,11 @@ from scipy.special import rel_entr, softmax
 from bayesseq.core.parameters import Values
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, require_count, require_memory, require_share
+from bayesseq.hmm.analyses.scenarios import script, stated_table
+from bayesseq.hmm.analyses.uncertainty import bounds, model_of, plausible, typical
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Process, checked_horizon, parts_at, values_by_turn
-from bayesseq.hmm.scenarios import script, stated_table
 from bayesseq.hmm.terms import distinct
-from bayesseq.hmm.uncertainty import bounds, model_of, plausible, typical
 from bayesseq.workflow.fit import Fit
 
 WITH_INTERVALS = ("p_outcome", "innovation")

@@ -13,16 +13,16 @@ from scipy.special import logit
 
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, muted, require_count, require_share
-from bayesseq.hmm.channels import Counted
-from bayesseq.hmm.courses import Course
-from bayesseq.hmm.decomposition import DESCRIPTIVE, decompose, swaps
-from bayesseq.hmm.em import Climber
+from bayesseq.hmm.analyses.courses import Course
+from bayesseq.hmm.analyses.decomposition import DESCRIPTIVE, decompose, swaps
+from bayesseq.hmm.analyses.selection import best_mode, halves, lumped, with_states
+from bayesseq.hmm.analyses.uncertainty import model_of, plausible, typical
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.fitting.em import Climber
+from bayesseq.hmm.fitting.search import FINE
 from bayesseq.hmm.model import MOST_STATES, AbsorbingHMM
 from bayesseq.hmm.process import parts_at
-from bayesseq.hmm.search import FINE
-from bayesseq.hmm.selection import best_mode, halves, lumped, with_states
 from bayesseq.hmm.terms import levels_by_turn
-from bayesseq.hmm.uncertainty import model_of, plausible, typical
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.many import Failure, failure_notes, run_many
 

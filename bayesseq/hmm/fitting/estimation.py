@@ -7,11 +7,13 @@ import numpy as np
 
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError
-from bayesseq.hmm import kernels, statistics
-from bayesseq.hmm.channels import Counted, Points
-from bayesseq.hmm.em import FAINT_COUNT, SEPARATED_SD
+from bayesseq.hmm import statistics
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.numeric import Points
+from bayesseq.hmm.fitting.em import FAINT_COUNT, SEPARATED_SD
+from bayesseq.hmm.fitting.search import NEAR, Search
+from bayesseq.hmm.kernels import likelihood
 from bayesseq.hmm.process import Process
-from bayesseq.hmm.search import NEAR, Search
 from bayesseq.inference import bulk, geometry, point
 from bayesseq.inference.identify import FAINT_RIDGE
 from bayesseq.inference.posterior import Posterior
@@ -67,7 +69,7 @@ def _expected(model: "AbsorbingHMM", values: Values) -> Values:
     smoothed = Process(model, arguments).expectations[0]
     totals = {name: np.zeros(values[name].shape) for name in model.arguments[3].picks if name}
     model.arguments[3].add_gradient(
-        arguments[3] * kernels.emit_gradient(smoothed, *arguments[3:], model.index)[0], totals
+        arguments[3] * likelihood.emit_gradient(smoothed, *arguments[3:], model.index)[0], totals
     )
     time = smoothed.sum(axis=0)[: len(model.states), None] + 1
     for channel in model.channels_of(Points):

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp_of, log_of
-from bayesseq.hmm.lanes import WIDTH, load, repeat, store, total
+from bayesseq.hmm.kernels.lanes import WIDTH, load, repeat, store, total
 
 # Rescaling loses states below 1e-308. While every move is above exp(-300), they can never matter again.
 LEAST_RESCALED = -300.0

@@ -11,8 +11,8 @@ import numpy as np
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.core.vectormath import log, log_of
-from bayesseq.hmm import branches, chain
-from bayesseq.hmm.lanes import WIDTH, load, padded, repeat, store
+from bayesseq.hmm.kernels import branches, chain
+from bayesseq.hmm.kernels.lanes import WIDTH, load, padded, repeat, store
 
 Array = np.ndarray
 

@@ -9,12 +9,13 @@ from scipy.special import logsumexp, rel_entr
 from bayesseq.core.parameters import Values
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, require_count
-from bayesseq.hmm import branches, statistics
-from bayesseq.hmm.channels import Counted, Words
+from bayesseq.hmm import statistics
+from bayesseq.hmm.analyses.scenarios import scenario, stated_table
+from bayesseq.hmm.analyses.uncertainty import model_of, typical, with_intervals
+from bayesseq.hmm.emissions.counted import Counted, Words
+from bayesseq.hmm.kernels import branches
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Process
-from bayesseq.hmm.scenarios import scenario, stated_table
-from bayesseq.hmm.uncertainty import model_of, typical, with_intervals
 from bayesseq.workflow.fit import Fit
 
 

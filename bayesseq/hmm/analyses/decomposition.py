@@ -12,11 +12,11 @@ from bayesseq.core.parameters import Values
 from bayesseq.data.table import as_label
 from bayesseq.errors import ModelError, listing, require_share, warn
 from bayesseq.hmm import statistics
-from bayesseq.hmm.courses import Course, shapes
+from bayesseq.hmm.analyses.courses import Course, shapes
+from bayesseq.hmm.analyses.scenarios import Scenario, column_name, scenario, script, stated_table, two_groups
+from bayesseq.hmm.analyses.uncertainty import model_of, typical, with_intervals
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Parts, checked_horizon, value_in_cycle
-from bayesseq.hmm.scenarios import Scenario, column_name, scenario, script, stated_table, two_groups
-from bayesseq.hmm.uncertainty import model_of, typical, with_intervals
 from bayesseq.workflow.fit import Fit
 
 DESCRIPTIVE = "descriptive, not causal"

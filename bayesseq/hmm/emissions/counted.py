@@ -1,85 +1,25 @@
-"""An emission bound to data: its numbers, its parameters, and how to simulate it."""
+"""Channels of counted symbols: words, columns of counts, and codes."""
 
 import re
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln
 
-from bayesseq.core.covariates import Learn, numeric
-from bayesseq.core.formula import Factor
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
-from bayesseq.data.base import Column
 from bayesseq.data.table import encode
-from bayesseq.data.turns import Turns
-from bayesseq.errors import DataError, ModelError, listing
-from bayesseq.hmm import emissions
-from bayesseq.hmm.terms import by_turn, levels_by_turn
+from bayesseq.errors import ModelError, listing
+from bayesseq.hmm.emissions.channel import Channel
+from bayesseq.hmm.terms import levels_by_turn, spelt_like
 
 CONCENTRATION = 1.1  # just above 1, so that no word is impossible at the posterior mode
-SD_SHAPE, SD_RATE, MEAN_SD = 2.0, 0.5, 2.5  # of the Gaussian's priors, in units of a column's sd
 MOST_SYMBOLS, MOST_COUNT = 200_000, 2**24
 SHARE = "state_share"
-
-
-@dataclass(frozen=True, eq=False)
-class Channel(ABC):
-    spec: Any
-    name: str  # of its main parameter
-    turns: Turns
-    states: list[str]
-    learn: Learn
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """As the turns spell them."""
-        names = getattr(self.spec, "columns", None) or [self.spec.column]
-        found = [self.turns.main.find(self.turns.options["speaker"] if n == "speaker" else n) for n in names]
-        if None in found:
-            missing = names[found.index(None)]
-            by_turn(self.turns, missing)
-            raise DataError(f"'{missing}' is in a side table, so no state can emit it. Put it among the turns.")
-        return list(map(str, found))
-
-    def numbers(self, blank: float | None = None) -> np.ndarray:
-        """Turns by columns. Given a `blank`, it fills the turns that have no value at all."""
-        missing = self.turns.main.frame[self.columns].isna().to_numpy()
-        empty = missing.all(axis=1) & (blank is not None)
-        self.refuse(missing & ~empty[:, None], "the value is missing, and is emitted. Fill it in, or remove the turn.")
-
-        def find(name: str) -> Column:
-            column = self.turns.column(name, "row")
-            return replace(column, values=column.values.mask(empty, blank)) if empty.any() else column
-
-        return np.column_stack([numeric(Factor(name), find, self.learn)[1] for name in self.columns])
-
-    def refuse(self, bad: np.ndarray, problem: str) -> None:
-        for place in np.flatnonzero(bad.any(axis=0)):
-            self.turns.main.refuse(bad[:, place], self.columns[place], problem)
-
-    @property
-    def parameters(self) -> list[Parameter]:
-        return []
-
-    @property
-    @abstractmethod
-    def features(self) -> Any:
-        """Turns by columns, dense or sparse, in which similar turns lie close together."""
-
-    @abstractmethod
-    def describe(self) -> str: ...
-
-    @abstractmethod
-    def draw(
-        self, values: Values, states: np.ndarray, rows: np.ndarray, position: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        """The columns of turns in these states, which stand in for these observed `rows`."""
 
 
 class Counted(Channel):
@@ -272,126 +212,3 @@ class Categories(Counted):
         return {
             self.columns[0]: spelt_like(self.turns.main[self.columns[0]], self.symbols).take(codes, allow_fill=True)
         }
-
-
-def spelt_like(column: pd.Series, labels: list[str]) -> Any:
-    """The labels as an array of the column's own type, if it holds them all."""
-    codes, first = np.unique(encode(column, labels)[0], return_index=True)
-    return column.array.take(first[codes >= 0]) if (codes >= 0).sum() == len(labels) else pd.array(labels, dtype="str")
-
-
-class Points(Channel):
-    @cached_property
-    def points(self) -> np.ndarray:
-        numbers = self.numbers()
-        if not self.spec.shares:
-            return numbers
-        self.refuse(numbers <= 0, "{value} is not a positive share. Add a small number to every share.")
-        return np.log(numbers[:, :-1] / numbers[:, -1:])
-
-    @cached_property
-    def moments(self) -> np.ndarray:
-        """Each column's mean and sd in the first data set."""
-        key = f"moments:{self.name}"
-        mean, sd = found = np.array(
-            self.learn(key, lambda: [self.points.mean(0).tolist(), self.points.std(0).tolist()])
-        )
-        if (constant := sd <= 1e-12 * np.abs(mean)).any():
-            raise ModelError(f"'{self.columns[np.argmax(constant)]}' never varies. Remove it from Gaussian().")
-        return found
-
-    @property
-    def parameters(self) -> list[Parameter]:
-        mean, sd = (np.tile(each, (len(self.states), 1)) for each in self.moments)
-        coords: dict[str, Any] = {"state": self.states}
-        coords["feature" + self.name.removeprefix("emission")] = self.columns[: mean.shape[1]]
-        spread = Prior("InverseGamma", alpha=SD_SHAPE, beta=SD_RATE * sd)
-        return [
-            Parameter(
-                self.name, coords, False, prior=Prior("Normal", mu=mean, sigma=MEAN_SD * sd), start=mean, unit=sd
-            ),
-            Parameter(f"{self.name}_sd", coords, False, prior=spread, support="positive", start=sd),
-        ]
-
-    @property
-    def features(self) -> np.ndarray:
-        return (self.points - self.moments[0]) / self.moments[1] / np.sqrt(self.points.shape[1])
-
-    def describe(self) -> str:
-        ratios = f", as logs of ratios to {self.columns[-1]}" * self.spec.shares
-        return f"independent Gaussians for {listing(self.columns, 3)}{ratios}"
-
-    def draw(
-        self, values: Values, states: np.ndarray, rows: np.ndarray, position: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        points = rng.normal(values[self.name][states], values[f"{self.name}_sd"][states])
-        if self.spec.shares:
-            points = np.maximum(softmax(np.pad(points, ((0, 0), (0, 1))), axis=1), 1e-300)
-        return dict(zip(self.columns, points.T, strict=True))
-
-
-class Supplied(Channel):
-    @cached_property
-    def _are_logs(self) -> bool:
-        given = self.spec.log
-        return self.learn(f"logs:{self.name}", lambda: bool(self.numbers(0.0).max() <= 0 if given is None else given))
-
-    @cached_property
-    def scores(self) -> np.ndarray:
-        """Logs, turns by states."""
-        numbers = self.numbers(0.0 if self._are_logs else 1.0)
-        if self._are_logs:
-            return numbers
-        self.refuse(numbers < 0, "{value} is negative. If the scores are logs, pass log=True.")
-        self.refuse(numbers.max(axis=1, keepdims=True) == 0, "every state scores zero. Give one a positive score.")
-        with np.errstate(divide="ignore"):
-            return np.log(numbers)
-
-    @property
-    def features(self) -> np.ndarray:
-        return softmax(self.scores, axis=1)
-
-    @cached_property
-    def _donors(self) -> np.ndarray:
-        """Scores have no distribution of their own. Each state's is the observed turns, reweighted to match it."""
-        likelihood, weights = self.features, np.full(len(self.states), 1 / len(self.states))
-        for _ in range(100):
-            belonging = likelihood * weights / (likelihood @ weights)[:, None] + 1e-300
-            weights = belonging.mean(axis=0)
-        return belonging / belonging.sum(axis=0)
-
-    def describe(self) -> str:
-        kind = "log likelihoods" if self._are_logs else "likelihoods"
-        empty = int(self.turns.main[self.columns[0]].isna().sum())
-        gaps = f"; {empty:,} turns have none, and say nothing about their state" * bool(empty)
-        return f"supplied {kind} of {listing(self.columns)}, which replicates resample from the observed turns{gaps}"
-
-    def draw(
-        self, values: Values, states: np.ndarray, rows: np.ndarray, position: np.ndarray, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        donors = np.empty(len(states), np.int64)
-        for state, chances in enumerate(self._donors.T):
-            donors[states == state] = rng.choice(len(chances), (states == state).sum(), p=chances)
-        return {name: self.turns.main[name].array.take(donors) for name in self.columns}
-
-
-KINDS: dict[type, Any] = {
-    emissions.Tokens: Words,
-    emissions.TokenCounts: WordCounts,
-    emissions.Codes: Categories,
-    emissions.Gaussian: Points,
-    emissions.Scores: Supplied,
-}
-
-
-def bind(specs: list[emissions.Emission], turns: Turns, states: list[str], learn: Learn) -> list[Channel]:
-    """The first emission's parameter is `emission`, and each later one's `emission_<its first column>`."""
-    channels: list[Channel] = []
-    for spec in specs:
-        column = re.sub(r"\W", "_", spec.column if hasattr(spec, "column") else spec.columns[0])
-        name = f"emission_{column}" if any(each.parameters for each in channels) else "emission"
-        channels.append(KINDS[type(spec)](spec, name, turns, states, learn))
-    emitted = pd.Index([name for channel in channels for name in channel.columns])
-    if emitted.has_duplicates:
-        raise ModelError(f"'{emitted[emitted.duplicated()][0]}' is emitted twice, which counts it twice. Keep one.")
-    return channels

@@ -9,12 +9,13 @@ import pandas as pd
 
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, require_count
-from bayesseq.hmm import labels, statistics
-from bayesseq.hmm.channels import Counted
+from bayesseq.hmm import statistics
+from bayesseq.hmm.analyses.tables import dwell, session_scores, shared_table, top_symbols
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.fitting import labels
+from bayesseq.hmm.fitting.search import Search
 from bayesseq.hmm.model import MOST_STATES, AbsorbingHMM
 from bayesseq.hmm.process import Process
-from bayesseq.hmm.search import Search
-from bayesseq.hmm.tables import dwell, session_scores, shared_table, top_symbols
 from bayesseq.workflow.many import Failure, failure_notes, run_many
 
 NEARLY_EMPTY, ONE_TURN, SAME_MOVES = 0.02, 1.1, 0.05  # a share of turns; a mean visit; a total variation distance

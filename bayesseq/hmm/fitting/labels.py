@@ -8,7 +8,8 @@ from scipy.optimize import linear_sum_assignment
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.errors import ModelError
-from bayesseq.hmm.channels import Counted, Points
+from bayesseq.hmm.emissions.counted import Counted
+from bayesseq.hmm.emissions.numeric import Points
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError
-from bayesseq.hmm import labels
-from bayesseq.hmm.em import Climber
+from bayesseq.hmm.fitting import labels
+from bayesseq.hmm.fitting.em import Climber
 from bayesseq.hmm.process import Process
 
 if TYPE_CHECKING:

@@ -11,11 +11,10 @@ from bayesseq.core.parameters import Values
 from bayesseq.data.files import read_table
 from bayesseq.data.table import as_label, encode, fold
 from bayesseq.errors import ModelError, listing, require_memory, suggestion
-from bayesseq.hmm import kernels
-from bayesseq.hmm.channels import spelt_like
+from bayesseq.hmm.kernels import likelihood
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Parts, parts_at
-from bayesseq.hmm.terms import by_turn, distinct
+from bayesseq.hmm.terms import by_turn, distinct, spelt_like
 
 
 def _used(model: AbsorbingHMM) -> dict[str, str]:
@@ -68,7 +67,7 @@ class Scenario:
 
     def start(self, values: Values) -> np.ndarray:
         initial, opening = (argument.evaluate(values) for argument in self.model.arguments[:2])
-        return kernels.open_with(initial, opening, self.opening_x)[1][0].T
+        return likelihood.open_with(initial, opening, self.opening_x)[1][0].T
 
     def n_draws(self, most: int = 1000) -> int:
         """Fewer, where each is costly."""

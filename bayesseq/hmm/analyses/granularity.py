@@ -9,14 +9,15 @@ from scipy import stats
 
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, generator, muted, require_count, require_share
-from bayesseq.hmm.channels import Categories, Counted, Points, Supplied, Words
-from bayesseq.hmm.courses import Course
-from bayesseq.hmm.doubts import LEVEL
-from bayesseq.hmm.emissions import Scores, TokenCounts
+from bayesseq.hmm.analyses.courses import Course
+from bayesseq.hmm.analyses.doubts import LEVEL
+from bayesseq.hmm.analyses.selection import best_mode, evidence
+from bayesseq.hmm.analyses.uncertainty import model_of, typical
+from bayesseq.hmm.emissions.counted import Categories, Counted, Words
+from bayesseq.hmm.emissions.kinds import Scores, TokenCounts
+from bayesseq.hmm.emissions.numeric import Points, Supplied
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Process
-from bayesseq.hmm.selection import best_mode, evidence
-from bayesseq.hmm.uncertainty import model_of, typical
 from bayesseq.workflow.fit import Fit
 
 N_LAGS, MOST_REFITS = 4, 5

@@ -1,0 +1,1 @@
+"""Functions of a fit that return tables."""

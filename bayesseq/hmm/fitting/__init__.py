@@ -1,0 +1,1 @@
+"""Finding modes, matching states' labels, and measuring the curvature."""

@@ -1,0 +1,1 @@
+"""The compiled likelihood, on arrays alone."""
