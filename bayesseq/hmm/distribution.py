@@ -11,6 +11,7 @@ from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError
+from bayesseq.hmm.indexing import BLOCK
 from bayesseq.hmm.kernels import chain
 from bayesseq.hmm.kernels.lanes import padded
 from bayesseq.hmm.model import AbsorbingHMM
@@ -18,12 +19,13 @@ from bayesseq.hmm.model import AbsorbingHMM
 
 class Sequences(NamedTuple):
     starts: np.ndarray
+    later: np.ndarray
     row_of: np.ndarray
 
 
 @kernel
 def _forward(log_start: np.ndarray, log_moves: np.ndarray, log_emit: np.ndarray, index: Sequences) -> tuple[Any, ...]:
-    found = chain.forward(log_start, log_moves, padded(log_emit, -np.inf), index.starts, index.row_of)
+    found = chain.forward(log_start, log_moves, padded(log_emit, -np.inf), index.starts, index.later, index.row_of)
     return chain.sums(found[0], index.starts[:-1], index.starts), found[1], found[2], found[3]
 
 
@@ -38,7 +40,9 @@ def _backward(
     predicted: np.ndarray,
     moves: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    smoothed, counts = chain.backward(weights, filtered, predicted, moves, log_moves, index.starts, index.row_of)
+    smoothed, counts = chain.backward(
+        weights, filtered, predicted, moves, log_moves, index.starts, index.later, index.row_of
+    )
     return chain.at_turns(smoothed, index.starts[:-1], len(log_start)), counts, smoothed[:, : len(log_start)].copy()
 
 
@@ -96,7 +100,8 @@ def forward(
         ending = _shaped("log_ending", pt.as_tensor(log_ending), (n_sequences, n), "sequences by states")
         emit = emit[starts[1:] - 1].inc(ending)
     start = pt.broadcast_to(start, (n_sequences, n)).T
-    return FORWARD(start, moves.transpose(1, 2, 0), emit, starts, row_of.astype(np.uint32))[0]
+    later = chain.later_turns(starts, starts[:-1] // BLOCK)
+    return FORWARD(start, moves.transpose(1, 2, 0), emit, starts, later, row_of.astype(np.uint32))[0]
 
 
 def absorbing_hmm(name: str, turns: Turns, formula: str = "1", *, params: dict[str, Any], **options: Any) -> Any:

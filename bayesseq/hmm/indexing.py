@@ -8,41 +8,47 @@ from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.errors import require_memory
 from bayesseq.hmm.emissions.counted import SHARE, Counted
 from bayesseq.hmm.emissions.numeric import Points, Supplied
-from bayesseq.hmm.kernels.likelihood import Index
+from bayesseq.hmm.kernels.chain import later_turns
+from bayesseq.hmm.kernels.index import Index
 from bayesseq.hmm.terms import distinct
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
 
-
-def _compressed(turn: np.ndarray, symbol: np.ndarray, count: np.ndarray, n_turns: int) -> list[np.ndarray]:
-    pointers = np.searchsorted(turn, np.arange(n_turns + 1))
-    return [pointers.astype(np.uint32), symbol.astype(np.uint32), count.astype(np.float32)]
+BLOCK = 2048  # turns, give or take a session
 
 
-def _counts(channels: list[Counted], n_turns: int) -> list[np.ndarray]:
-    """The index's fields from `pointers` to `novel`."""
-    pieces, offset = [[np.zeros(0, np.int64)] * 3 + [np.zeros(0)]], 0
+def _compressed(place: np.ndarray, symbol: np.ndarray, count: np.ndarray, n_turns: int) -> list[np.ndarray]:
+    order, pointers = np.argsort(place, kind="stable"), np.append(0, np.bincount(place, minlength=n_turns).cumsum())
+    return [pointers.astype(np.uint32), symbol[order].astype(np.uint32), count[order].astype(np.float32)]
+
+
+def _counts(channels: list[Counted], block: np.ndarray) -> list[np.ndarray]:
+    """The index's fields from `by_size` to `novel`, given each turn's block."""
+    pieces, offset, n_turns = [[np.zeros(0, np.int64)] * 3 + [np.zeros(0)]], 0, len(block)
     for channel in channels:
         turn, symbol, count, background = channel.entries
         pieces.append([turn, symbol + offset, count, background])
         offset += len(channel.symbols) * len(channel.groups[1])
-    columns = [np.concatenate(each) for each in zip(*pieces, strict=True)]
-    order = np.argsort(columns[0], kind="stable")
-    turn, symbol, count, background = (each[order] for each in columns)
-    used = background > 0
+    turn, symbol, count, background = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    mixed = background > 0  # only one channel has a background, so these are in order of turn
+    by_size = np.lexsort((np.bincount(turn[~mixed], minlength=n_turns), block))
     return [
-        *_compressed(turn[~used], symbol[~used], count[~used], n_turns),
-        *_compressed(turn[used], symbol[used], count[used], n_turns),
-        background[used],
+        by_size.astype(np.uint32),
+        *_compressed(np.argsort(by_size)[turn[~mixed]], symbol[~mixed], count[~mixed], n_turns),
+        *_compressed(turn[mixed], symbol[mixed], count[mixed], n_turns),
+        background[mixed],
         np.bincount(turn, count * (background == 0), n_turns).astype(float),
     ]
 
 
 def build_index(model: "AbsorbingHMM") -> Index:
     turns, tree, n_turns = model.data, model.tree, len(model.data.main)
+    starts = turns.starts.astype(np.int64)
+    _, blocks, session_block = np.unique(starts[:-1] // BLOCK, return_index=True, return_inverse=True)
+    blocks, block = np.append(blocks, turns.n_sessions), session_block[turns.session_of]
     session = turns.session_of * bool(model.design.pooled or "by_session" in model.learned)
-    rows, row_of = distinct(np.vstack([model.covariates.x, session]))
+    rows, row_of = distinct(np.vstack([model.covariates.x, session, block]))
     require_memory(
         8 * len(model.states) * (6 * len(rows) * len(tree.names) + 6 * n_turns),
         f"A transition matrix for each of {len(rows):,} different rows of covariates",
@@ -52,16 +58,19 @@ def build_index(model: "AbsorbingHMM") -> Index:
     gaussian, scores = np.hstack([np.zeros((n_turns, 0)), *points]), [c.scores for c in model.channels_of(Supplied)]
     return Index._make(
         [
-            turns.starts.astype(np.int64),
-            (turns.starts[:-1] + turns.history).astype(np.int64),
+            blocks,
+            np.searchsorted(rows, starts[blocks]),
+            starts,
+            (starts[:-1] + turns.history).astype(np.int64),
             np.append(tree.leaves, -1)[model.outcomes.of],
+            later_turns(starts, session_block),
             row_of.astype(np.uint32),
             np.ascontiguousarray(model.covariates.x[:, rows]),
             session[rows].astype(np.int64),
             tree.bounds,
             tree.parent,
-            np.ascontiguousarray(model.opening.x[:, turns.starts[:-1]]),
-            *_counts(counted, n_turns),
+            np.ascontiguousarray(model.opening.x[:, starts[:-1]]),
+            *_counts(counted, block),
             np.ascontiguousarray(gaussian),
             np.ascontiguousarray(np.sum(scores, axis=0)) if scores else np.zeros((0, len(model.states))),
             sum((c.constant for c in counted), np.full(n_turns, -gaussian.shape[1] * np.log(2 * np.pi) / 2)),

@@ -24,7 +24,7 @@ from bayesseq.hmm.emissions.channel import Channel
 from bayesseq.hmm.emissions.counted import Counted
 from bayesseq.hmm.emissions.kinds import Emission, Scores, as_list
 from bayesseq.hmm.fitting import estimation, labels
-from bayesseq.hmm.kernels.likelihood import Index
+from bayesseq.hmm.kernels.index import Index
 from bayesseq.hmm.moves import Moves, Outcomes, Tree, read_outcomes
 from bayesseq.hmm.process import Process
 from bayesseq.hmm.simulation import Simulator

@@ -13,7 +13,8 @@ from bayesseq.errors import ModelError, listing, require_memory
 from bayesseq.hmm.emissions.counted import Counted
 from bayesseq.hmm.emissions.numeric import Supplied
 from bayesseq.hmm.fitting.em import Climber
-from bayesseq.hmm.kernels.likelihood import SCORE, Index
+from bayesseq.hmm.kernels.index import Index
+from bayesseq.hmm.kernels.likelihood import SCORE, TOTAL
 from bayesseq.hmm.process import Process, checked_horizon
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ def likelihood(model: "AbsorbingHMM") -> Likelihood:
             "Simulated conversations differ in shape from the observed. Use model.simulate() or fit.simulate()."
         )
 
-    return Likelihood(SCORE, tuple(each.shape for each in model.arguments), value, model.index, index_of, draw)
+    shapes = tuple(each.shape for each in model.arguments)
+    return Likelihood(SCORE, shapes, value, model.index, index_of, draw, total=(TOTAL, model.index))
 
 
 def scoring(model: "AbsorbingHMM") -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesseq.errors import ModelError, require_count
-from bayesseq.hmm.kernels import branches, chain, likelihood
+from bayesseq.hmm.kernels import branches, chain, emitting, likelihood
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
@@ -105,18 +105,19 @@ class Process:
         self.model, self.index, self.n = model, model.index, len(model.states)
         initial, opening, self.coefficients, *self.emission = arguments
         index = self.index
-        self.log_start, self.start = likelihood.open_with(initial, opening, index.opening_x)
-        self.log_moves, self.local = branches.probabilities(
+        self.log_start = likelihood.open_with(initial, opening, index.opening_x)[0][0]
+        self.log_moves = branches.probabilities(
             self.coefficients, index.x, index.row_session, index.bounds, index.parent
-        )
+        )[0]
 
     @cached_property
     def log_emit(self) -> np.ndarray:
         """Turns by padded states."""
-        return likelihood.emit(*self.emission, self.index)
+        return emitting.emit(emitting.emitter(*self.emission), self.index)
 
     def _forward(self, log_emit: np.ndarray) -> tuple[np.ndarray, ...]:
-        return chain.forward(self.log_start[0], self.log_moves, log_emit, self.index.starts, self.index.row_of)
+        index = self.index
+        return chain.forward(self.log_start, self.log_moves, log_emit, index.starts, index.later, index.row_of)
 
     @cached_property
     def _with_endings(self) -> np.ndarray:
@@ -158,14 +159,19 @@ class Process:
         return self._in_real_time[2]
 
     @cached_property
-    def expectations(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _expectations(self) -> tuple[np.ndarray, np.ndarray]:
         weights = np.ones(len(self.index.ending))
         return likelihood.expectations(weights, *self._in_hindsight[1:], self.log_moves, self.index)
 
     @property
     def smoothed(self) -> np.ndarray:
         """P(state | all turns and the outcome)."""
-        return self.expectations[0][:, : self.n]
+        return self._expectations[0][:, : self.n]
+
+    @property
+    def moves_made(self) -> np.ndarray:
+        """Origins by destination states: the expected number of each move, in hindsight."""
+        return self._expectations[1][:, : self.n].sum(axis=2)
 
     @cached_property
     def parts(self) -> Parts:
@@ -173,7 +179,7 @@ class Process:
 
     def likeliest_path(self) -> np.ndarray:
         index = self.index
-        return chain.likeliest_path(self.log_start[0], self.log_moves, self._with_endings, index.starts, index.row_of)
+        return chain.likeliest_path(self.log_start, self.log_moves, self._with_endings, index.starts, index.row_of)
 
     def p_outcome(self, horizon: int | None) -> np.ndarray:
         values = values_by_turn([self.parts], self.index.row_of, self.model.data.position, horizon)

@@ -55,7 +55,7 @@ def in_blocks(model: AbsorbingHMM, size: int, **options: Any) -> AbsorbingHMM:
 
 def _bounds(process: Process, size: int, needed: float, tolerance: float) -> dict[str, float]:
     """In turns, from a fit to blocks of `size`: for the worst state, and for the states weighted by occupancy."""
-    share, counts = process.smoothed.mean(axis=0), process.expectations[2][:, : process.n].sum(axis=2)
+    share, counts = process.smoothed.mean(axis=0), process.moves_made
     nats, staying = evidence(process) / size, (np.diag(counts) / (counts.sum(axis=1) + 1e-300)) ** (1 / size)
     found = {}
     for suffix, gained, stays in (("", nats.min(), staying.min()), ("_weighted", share @ nats, share @ staying)):

@@ -32,7 +32,7 @@ def top_symbols(table: np.ndarray, occupancy: np.ndarray, n: int) -> np.ndarray:
 
 def dwell(process: Process) -> np.ndarray:
     """The mean number of turns in a visit to each state."""
-    time, stays = process.smoothed.sum(axis=0), np.einsum("kkr->k", process.expectations[2][:, : process.n])
+    time, stays = process.smoothed.sum(axis=0), np.diag(process.moves_made)
     return time / np.maximum(time - stays, 1e-300)
 
 

@@ -13,8 +13,7 @@ from bayesseq.core.priors import Prior
 from bayesseq.hmm.emissions.counted import Counted
 from bayesseq.hmm.emissions.numeric import MEAN_SD, SD_RATE, SD_SHAPE, Points
 from bayesseq.hmm.kernels import branches, likelihood
-from bayesseq.hmm.kernels.lanes import padded
-from bayesseq.hmm.process import Process
+from bayesseq.hmm.kernels.index import Index
 from bayesseq.inference.identify import FAINT_RIDGE
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 
 FAINT_COUNT = 1e-5  # keeps a probability whose estimate is zero off the boundary
 SEPARATED_SD = 10.0  # in units
+MOST_CYCLES, HOPELESS = 150, 1e-3  # the latter is a cycle's gain, as a share of the way to the best mode
 
 
 def _prior_numbers(p: Parameter, key: str, default: np.ndarray | float) -> np.ndarray:
@@ -50,8 +50,9 @@ class Regression:
         members = np.array([np.unique(each[each >= 0]) for each in by_origin])
         return cls(members, (by_origin[:, :, None] == members[:, None]).astype(float), mean, precision, unit)
 
-    def measure(self, counts: np.ndarray, local: np.ndarray, x: np.ndarray, bounds: np.ndarray) -> None:
-        information = self.design.mT @ branches.information(counts, local, x, bounds) @ self.design
+    def measure(self, information: np.ndarray) -> None:
+        size = self.design.shape[1]
+        information = self.design.mT @ information.reshape(-1, size, size) @ self.design
         self.covariance = np.linalg.inv(information + self.precision[self.members, None] * np.eye(len(information[0])))
 
     def penalty(self, beta: np.ndarray) -> float:
@@ -144,49 +145,52 @@ class Climber:
         point = np.zeros(self.slices[-1].stop)
         *_, mean, log_sd, share = self.split(point)
         mean[:], log_sd[:], share[:] = self.centre, np.log(self.scale), 2.0
-        guess = padded(np.log(belonging + 1e-3), -np.inf)
-        for _ in range(3):
-            point = self.step(point, guess=guess)[1]
-        return point
+        # While the states emit alike, the guess is all that tells them apart.
+        guided, moves = self.index._replace(scores=np.log(belonging + 1e-3, order="C")), slice(self.slices[1].stop)
+        for _ in range(2):
+            point[moves] = self.step(point, index=guided)[1][moves]
+        return self.step(point, index=guided)[1]
 
-    def step(
-        self, point: np.ndarray, measure: bool = True, guess: np.ndarray | None = None
-    ) -> tuple[float, np.ndarray]:
+    def step(self, point: np.ndarray, measure: bool = True, index: Index | None = None) -> tuple[float, np.ndarray]:
         """The objective at a point, and the next point. Unless told to `measure` it, the last curvature serves."""
-        index, arguments, (first, beta, *_) = self.index, self.arguments(point), self.split(point)
-        process = Process(self.model, arguments)
-        if guess is not None:
-            process.log_emit = guess
-        smoothed, firsts, counts = process.expectations
-        slopes = branches.gradient(counts, process.local, 1, index.x, index.row_session, index.bounds, index.parent)
-        objective = process.steps.sum() - self.moves.penalty(beta)
+        arguments, (first, beta, *_) = self.arguments(point), self.split(point)
+        found = likelihood.sweep(tuple(arguments), index or self.index, np.ones(len(self.index.ending)), measure)
+        objective = found.pointwise.sum() - self.moves.penalty(beta)
         if not np.isfinite(objective):
             return -np.inf, point
         if measure:
-            self.moves.measure(counts, process.local, index.x, index.bounds)
+            self.moves.measure(found.information)
+        first_prior, first = self._opening(found, first, *arguments[:2])
+        emission_prior, emission = self._emissions(found, *arguments[3:])
+        pieces = [first, self.moves.step(beta, found.gradients[2][0]), *emission]
+        return float(objective + first_prior + emission_prior), np.concatenate([each.ravel() for each in pieces])
+
+    def _opening(
+        self, found: likelihood.Sweep, logits: np.ndarray, initial: np.ndarray, opening: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The log prior of the first state's logits, and their next value."""
         if self.opening is None:
-            objective += self.added_first @ np.log(arguments[0])
-            first = np.log((total := firsts[0].sum(axis=1) + self.added_first) / total.sum())
-        else:
-            objective -= self.opening.penalty(first.ravel())
-            self.opening.measure(firsts, process.start, index.opening_x, np.array([0, self.n]))
-            pull = likelihood.opening_gradient(firsts, process.start, index.opening_x)
-            first = self.opening.step(first.ravel(), pull[:, None])
-        log_prior, emission = self._emissions(smoothed, *arguments[3:])
-        pieces = [first, self.moves.step(beta, slopes[0]), *emission]
-        return float(objective + log_prior), np.concatenate([each.ravel() for each in pieces])
+            total = found.firsts.sum(axis=1) + self.added_first
+            return self.added_first @ np.log(initial), np.log(total / total.sum())
+        x = self.index.opening_x
+        start, information = likelihood.open_with(initial, opening, x)[1], np.zeros((1, *logits.shape, *logits.shape))
+        branches.add_information(information, found.firsts[None], start, x, np.array([0, self.n]))
+        self.opening.measure(information)
+        slopes = x @ (found.firsts - start[0]).T
+        return -self.opening.penalty(logits.ravel()), self.opening.step(logits.ravel(), slopes[:, None])
 
     def _emissions(
-        self, smoothed: np.ndarray, table: np.ndarray, mean: np.ndarray, sd: np.ndarray, share: np.ndarray
+        self, found: likelihood.Sweep, table: np.ndarray, mean: np.ndarray, sd: np.ndarray, share: np.ndarray
     ) -> tuple[float, list[np.ndarray]]:
-        d_table, d_mean, d_sd, d_share = likelihood.emit_gradient(smoothed, table, mean, sd, share, self.index)
+        """The log prior of the emissions, and their next value."""
+        d_table, d_mean, d_sd, d_share = found.gradients[3:]
         log_prior, log_table = (
             np.vdot(self.added, np.log(table)),
             np.log(self._normalised(table * d_table + self.added)),
         )
         weight = 1.0 if self.has_prior else FAINT_COUNT
         if len(mean):
-            time, pull = smoothed.sum(axis=0)[: self.n], weight / (MEAN_SD * self.scale) ** 2
+            time, pull = found.time, weight / (MEAN_SD * self.scale) ** 2
             shape, rate = weight * (SD_SHAPE + 1 - self.jacobian), weight * SD_RATE * self.scale
             log_prior -= (pull * (mean - self.centre) ** 2 / 2 + shape * np.log(sd) + rate / sd).sum()
             move = (d_mean - pull * (mean - self.centre)) / (time / sd**2 + pull)
@@ -198,12 +202,12 @@ class Climber:
             share = (share * ((1 - share) * d_share + tokens) + added) / (tokens + 2 * added)
         return log_prior, [log_table, mean, np.log(sd), logit(share)]
 
-    def climb(self, point: np.ndarray, tolerance: float, cycles: int = 150) -> tuple[float, np.ndarray]:
-        """Until a cycle of three steps gains less than `tolerance`."""
+    def climb(self, point: np.ndarray, tolerance: float, best: float = -np.inf) -> tuple[float, np.ndarray]:
+        """Until a cycle of three steps gains less than `tolerance`, or far too little to reach the `best` value."""
         value, once = self.step(point)
         longest = 2.0
         with np.errstate(all="ignore"):  # a leap may overflow, and is then not taken
-            for _ in range(cycles):
+            for _ in range(MOST_CYCLES):
                 middle, twice = self.step(once, measure=False)
                 move, bend = once - point, twice - 2 * once + point
                 length = min(max(np.sqrt(move @ move / (bend @ bend + 1e-300)), 1.0), longest)
@@ -218,7 +222,7 @@ class Climber:
                 if not new_value > value:
                     break
                 gain, value, point, once = new_value - value, new_value, settled, further
-                if gain < tolerance:
+                if gain < max(tolerance, HOPELESS * (best - value)):
                     break
         return value, point
 

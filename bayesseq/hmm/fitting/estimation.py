@@ -66,12 +66,10 @@ def search(
 def _expected(model: "AbsorbingHMM", values: Values) -> Values:
     """Each emission parameter's information if the states were seen: for a probability, its expected count."""
     arguments = model.arguments_at(values)
-    smoothed = Process(model, arguments).expectations[0]
+    found = likelihood.sweep(tuple(arguments), model.index, np.ones(model.data.n_sessions), False)
     totals = {name: np.zeros(values[name].shape) for name in model.arguments[3].picks if name}
-    model.arguments[3].add_gradient(
-        arguments[3] * likelihood.emit_gradient(smoothed, *arguments[3:], model.index)[0], totals
-    )
-    time = smoothed.sum(axis=0)[: len(model.states), None] + 1
+    model.arguments[3].add_gradient(arguments[3] * found.gradients[3], totals)
+    time = found.time[:, None] + 1
     for channel in model.channels_of(Points):
         sd = values[f"{channel.name}_sd"]
         totals |= {channel.name: time / sd**2, f"{channel.name}_sd": np.broadcast_to(2 * time, sd.shape)}

@@ -39,7 +39,7 @@ class Search:
         # Without pseudo-counts, EM never revives a word that a state has once lost.
         self.scout = Climber(self.model, "map") if goal == "mle" else self.climber
         self.modes: list[Mode] = []
-        self.n_climbs = 0
+        self.n_climbs, self.scouted = 0, -np.inf  # the latter is the scout's best value
 
     def run(self, warm: Values | None = None) -> "Search":
         """With `warm` values, they and a few fresh starts."""
@@ -79,9 +79,11 @@ class Search:
         return Process(self.model, self.climber.arguments(point)).smoothed
 
     def _climb(self, belonging: np.ndarray, source: Mode | None) -> None:
-        value, point = self.scout.climb(self.scout.from_guess(belonging), ROUGH)
+        best = self.modes[0].value if self.modes else -np.inf
+        value, point = self.scout.climb(self.scout.from_guess(belonging), ROUGH, self.scouted)
+        self.scouted = max(self.scouted, value)
         if self.scout is not self.climber:
-            value, point = self.climber.climb(point, ROUGH)
+            value, point = self.climber.climb(point, ROUGH, best)
         self.n_climbs += 1
         self._record(value, point, source)
 
@@ -91,7 +93,10 @@ class Search:
             return
         smoothed = self._smoothed(point)
         smoothed = smoothed[:: -(-len(smoothed) // MOST_COMPARED)].astype(np.float32)
-        level = (mode for mode in self.modes if abs(mode.value - value) < NEAR)
+        # Climbs that end far below the best stop sooner, so their values are rougher.
+        level = (
+            mode for mode in self.modes if abs(mode.value - value) < NEAR + (self.modes[0].value - mode.value) / 50
+        )
         same = next((m for m in level if labels.disagreement(m.smoothed, smoothed) < labels.SAME_MODE), None)
         if same is None:
             self.modes.append(Mode(value, point, smoothed, hits))

@@ -62,18 +62,17 @@ def _chances(counts: np.ndarray, first: int, last: int) -> np.ndarray:
 
 
 @kernel
-def gradient(
+def add_gradient(
+    result: np.ndarray,
     counts: np.ndarray,
     local: np.ndarray,
-    groups: int,
     x: np.ndarray,
     session: np.ndarray,
     bounds: np.ndarray,
     parent: np.ndarray,
-) -> np.ndarray:
+) -> None:
     """By the coefficients, from the expected `counts` of the leaves. It fills in those of the inner branches."""
-    (origins, n_branches, rows), terms = counts.shape, len(x)
-    result = np.zeros((groups, terms, origins, n_branches))
+    (groups, terms, origins, _), rows = result.shape, x.shape[1]
     for k in range(origins):
         for c in range(len(parent) - 1, -1, -1):
             chances = _chances(counts[k], bounds[c], bounds[c + 1])
@@ -90,14 +89,15 @@ def gradient(
                         for r in range(rows):
                             shared += column[r] * (taken[r] - chances[r] * share[r])
                     result[0, p, k, b] += shared
-    return result
 
 
 @kernel
-def information(counts: np.ndarray, local: np.ndarray, x: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """For each origin, minus the Hessian in (term, branch) if the moves were seen. `gradient` must come first."""
-    (origins, n_branches, rows), terms = counts.shape, len(x)
-    result, weight = np.zeros((origins, terms, n_branches, terms, n_branches)), np.empty(rows)
+def add_information(
+    result: np.ndarray, counts: np.ndarray, local: np.ndarray, x: np.ndarray, bounds: np.ndarray
+) -> None:
+    """Minus the Hessian if the moves were seen, as origins by (terms by branches) twice. `add_gradient` comes first."""
+    (origins, _, rows), terms = counts.shape, len(x)
+    weight = np.empty(rows)
     for k in range(origins):
         for c in range(len(bounds) - 1):
             chances = _chances(counts[k], bounds[c], bounds[c + 1])
@@ -111,6 +111,6 @@ def information(counts: np.ndarray, local: np.ndarray, x: np.ndarray, bounds: np
                             left, right, value = x[p], x[q], 0.0
                             for r in range(rows):
                                 value += weight[r] * left[r] * right[r]
+                            value += result[k, p, b, q, d]
                             result[k, p, b, q, d] = result[k, q, b, p, d] = value
                             result[k, p, d, q, b] = result[k, q, d, p, b] = value
-    return result.reshape(origins, terms * n_branches, terms * n_branches)

@@ -7,12 +7,23 @@ among the destinations, and `row_of[t]` is the row of the move out of turn t. `l
 import numpy as np
 
 from bayesseq.core.kernel import kernel
-from bayesseq.core.vectormath import exp_of, log_of
-from bayesseq.hmm.kernels.lanes import WIDTH, load, repeat, store, total
+from bayesseq.core.vectormath import exp, exp_of, log
+from bayesseq.hmm.kernels.lanes import WIDTH, greatest, load, maximum, repeat, store, total
 
 # Rescaling loses states below 1e-308. While every move is above exp(-300), they can never matter again.
 LEAST_RESCALED = -300.0
 IMPOSSIBLE = -1e300
+
+
+def later_turns(starts: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """The turns that follow another, by their sequence's `block` and then by position.
+
+    Each turn must wait for the one before it. In this order, the processor has other sequences to work on meanwhile.
+    """
+    lengths = np.diff(starts)
+    position = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    order = np.lexsort((position, np.repeat(block, lengths)))
+    return order[position[order] > 0].astype(np.uint32)
 
 
 @kernel
@@ -29,53 +40,86 @@ def needs_logs(log_start: np.ndarray, log_moves: np.ndarray) -> bool:
 
 @kernel
 def forward(
-    log_start: np.ndarray, log_moves: np.ndarray, log_emit: np.ndarray, starts: np.ndarray, row_of: np.ndarray
+    log_start: np.ndarray,
+    log_moves: np.ndarray,
+    log_emit: np.ndarray,
+    starts: np.ndarray,
+    later: np.ndarray,
+    row_of: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each turn's log density given the earlier ones; the filtered and predicted states; and the moves by row.
 
-    Where `needs_logs`, the last three are logs and there are no moves.
+    Where `needs_logs`, the states' probabilities are logs and there are no moves.
     """
     if needs_logs(log_start, log_moves):
         return _forward_in_logs(log_start, log_moves, log_emit, starts, row_of)
     n, (turns, width) = len(log_start), log_emit.shape
-    moves = np.zeros((log_moves.shape[2], n, width))
+    moves = np.zeros((log_moves.shape[2], max(n, WIDTH), width))
     for j in range(n):
-        for k in range(n):
-            column = exp_of(log_moves[j, k])
-            for r in range(len(column)):
-                moves[r, j, k] = column[r]
-    top, predicted, scale = np.empty(turns), np.empty((turns, width)), np.empty(turns)
-    for t in range(turns):
-        highest = IMPOSSIBLE
-        for k in range(n):
-            highest = max(highest, log_emit[t, k])
-        top[t] = highest
-        for lane in range(t * width, (t + 1) * width, WIDTH):
-            store(predicted, lane, load(log_emit, lane) - repeat(highest))
-    filtered, start = exp_of(predicted.ravel()).reshape(turns, width), exp_of(log_start.ravel())
+        chances = exp_of(log_moves[j, :n].ravel()).reshape(n, len(moves))
+        for r in range(len(moves)):
+            for k in range(n):
+                moves[r, j, k] = chances[k, r]
+    top, filtered = _rescaled(log_emit, WIDTH) if width == WIDTH else _rescaled(log_emit, width)
+    predicted, scale, start = np.empty((turns, width)), np.empty(turns), exp_of(log_start.ravel())
     for s in range(len(starts) - 1):
+        t, mass = starts[s], 0.0
         for k in range(width):
-            predicted[starts[s], k] = start[k * (len(starts) - 1) + s] if k < n else 0.0
-        for t in range(starts[s], starts[s + 1]):
-            mass = repeat(0.0)
-            for lane in range(0, width, WIDTH):
-                here = t * width + lane
-                if t > starts[s]:
-                    ahead, row = repeat(0.0), row_of[t - 1] * n * width + lane
-                    for j in range(n):
-                        ahead = ahead + repeat(filtered[t - 1, j]) * load(moves, row + j * width)
-                    store(predicted, here, ahead)
-                joint = load(predicted, here) * load(filtered, here)
-                store(filtered, here, joint)
-                mass = mass + joint
-            scale[t] = total(mass)
-            divisor = repeat(max(scale[t], 1e-300))
-            for lane in range(t * width, (t + 1) * width, WIDTH):
-                store(filtered, lane, load(filtered, lane) / divisor)
-    steps = log_of(scale)
+            predicted[t, k] = start[k * (len(starts) - 1) + s] if k < n else 0.0
+            mass += predicted[t, k] * filtered[t, k]
+        scale[t] = mass
+        for k in range(n):
+            filtered[t, k] *= predicted[t, k] / max(mass, 1e-300)
+    if width == WIDTH:  # constant sizes let the compiler unroll the loops over states
+        _filter(filtered, predicted, scale, moves, later, row_of, WIDTH, WIDTH)
+    else:
+        _filter(filtered, predicted, scale, moves, later, row_of, n, width)
     for t in range(turns):
-        steps[t] += top[t]
-    return steps, filtered, predicted, moves
+        top[t] += log(scale[t])
+    return top, filtered, predicted, moves
+
+
+@kernel(forceinline=True)
+def _rescaled(log_emit: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each turn's highest log density, and its densities over that."""
+    top, result = np.empty(len(log_emit)), np.empty(log_emit.size)
+    for t in range(len(top)):
+        highest = repeat(IMPOSSIBLE)
+        for lane in range(0, width, WIDTH):
+            highest = maximum(highest, load(log_emit, t * width + lane))
+        top[t] = level = greatest(highest)
+        for lane in range(0, width, WIDTH):
+            store(result, t * width + lane, load(log_emit, t * width + lane) - repeat(level))
+    for i in range(len(result)):
+        result[i] = exp(result[i])
+    return top, result.reshape(log_emit.shape)
+
+
+@kernel(forceinline=True)
+def _filter(
+    filtered: np.ndarray,
+    predicted: np.ndarray,
+    scale: np.ndarray,
+    moves: np.ndarray,
+    later: np.ndarray,
+    row_of: np.ndarray,
+    n: int,
+    width: int,
+) -> None:
+    """The later turns of `filtered` come in as their densities."""
+    for t in later:
+        mass, before = repeat(0.0), np.uint64(t - 1)
+        for lane in range(0, width, WIDTH):
+            here, row, ahead = t * width + lane, row_of[before] * n * width + lane, repeat(0.0)
+            for j in range(n):
+                ahead = ahead + repeat(filtered[before, j]) * load(moves, row + j * width)
+            store(predicted, here, ahead)
+            mass = mass + ahead * load(filtered, here)
+        scale[t] = summed = total(mass)
+        inverse = repeat(1 / max(summed, 1e-300))
+        for lane in range(0, width, WIDTH):
+            here = t * width + lane
+            store(filtered, here, load(predicted, here) * load(filtered, here) * inverse)
 
 
 @kernel
@@ -86,6 +130,7 @@ def backward(
     moves: np.ndarray,
     log_moves: np.ndarray,
     starts: np.ndarray,
+    later: np.ndarray,
     row_of: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The smoothed states and the expected number of each move, with each sequence weighted.
@@ -100,20 +145,42 @@ def backward(
         last = starts[s + 1] - 1
         for k in range(n):
             smoothed[last, k] = weights[s] * filtered[last, k]
-        for t in range(last - 1, starts[s] - 1, -1):
-            for lane in range(0, width, WIDTH):
-                after, row = (t + 1) * width + lane, row_of[t] * n * width + lane
-                gain = load(smoothed, after) / (load(predicted, after) + repeat(1e-300))
-                for j in range(n):
-                    flow = repeat(filtered[t, j]) * load(moves, row + j * width) * gain
-                    store(flows, row + j * width, load(flows, row + j * width) + flow)
-                    smoothed[t, j] += total(flow)
+    if width == WIDTH:
+        _smooth(smoothed, flows, filtered, predicted, moves, later, row_of, WIDTH, WIDTH)
+    else:
+        _smooth(smoothed, flows, filtered, predicted, moves, later, row_of, n, width)
     counts = np.zeros(log_moves.shape)
-    for r in range(len(flows)):
-        for j in range(n):
+    for j in range(n):
+        for r in range(len(flows)):
             for k in range(n):
                 counts[j, k, r] = flows[r, j, k]
     return smoothed, counts
+
+
+@kernel(forceinline=True)
+def _smooth(
+    smoothed: np.ndarray,
+    flows: np.ndarray,
+    filtered: np.ndarray,
+    predicted: np.ndarray,
+    moves: np.ndarray,
+    later: np.ndarray,
+    row_of: np.ndarray,
+    n: int,
+    width: int,
+) -> None:
+    gain = np.empty(width)
+    for t in later[::-1]:
+        before = np.uint64(t - 1)
+        for lane in range(0, width, WIDTH):
+            store(gain, lane, load(smoothed, t * width + lane) / (load(predicted, t * width + lane) + repeat(1e-300)))
+        for j in range(n):
+            row, share, out = (row_of[before] * n + j) * width, repeat(filtered[before, j]), repeat(0.0)
+            for lane in range(0, width, WIDTH):
+                flow = share * load(moves, row + lane) * load(gain, lane)
+                store(flows, row + lane, load(flows, row + lane) + flow)
+                out = out + flow
+            smoothed[before, j] = total(out)
 
 
 @kernel

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from bayesseq.core.kernel import kernel, overload
@@ -29,8 +30,10 @@ class _Register(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    for offset in (0, WIDTH - 1) if config.BOUNDSCHECK else ():
+        cgutils.do_boundscheck(context, builder, builder.add(args[1], args[1].type(offset)), array.nitems)
+    return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -56,15 +59,29 @@ def repeat(_: Any, number: Any) -> Any:
     return Lanes()(types.float64), generate
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", b, a), b, a)
+
+
+def _folded(builder: Any, lanes: Any, combine: Any) -> Any:
+    for order in ([2, 3, 0, 1], [1, 0, 3, 2]):
+        lanes = combine(builder, lanes, builder.shuffle_vector(lanes, lanes, _POSITIONS(order)))
+    return builder.extract_element(lanes, ir.IntType(32)(0))
+
+
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        folded = args[0]
-        for order in ([2, 3, 0, 1], [1, 0, 3, 2]):
-            folded = builder.fadd(folded, builder.shuffle_vector(folded, folded, _POSITIONS(order)))
-        return builder.extract_element(folded, ir.IntType(32)(0))
+    return types.float64(value), lambda context, builder, _, args: _folded(builder, args[0], ir.IRBuilder.fadd)
 
-    return types.float64(value), generate
+
+@intrinsic
+def greatest(_: Any, value: Any) -> Any:
+    return types.float64(value), lambda context, builder, _, args: _folded(builder, args[0], _larger)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, _, args: _larger(builder, *args)
 
 
 def _define(operation: Any, instruction: str) -> None:
