@@ -1,10 +1,10 @@
 """Frames and files in, `Table` out."""
 
 import csv
-import gzip
 import io
 import os
 import re
+import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.data.table import Table, as_label, fold
+from bayesseq.data.unpacking import IF_MEANT, allowance, measure_workbook, read_parquet, read_text, require_room
 from bayesseq.errors import DataError
 
-MOST_BYTES = 2**31
+TEXT_CELL = 24  # bytes, while it is parsed
 SEPARATORS = ",;\t|"
 NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-"}
 
@@ -61,18 +62,19 @@ def _as_frame(given: Any, what: str) -> pd.DataFrame:
 def _read_file(path: Path, keys: set[str], labels: set[str]) -> pd.DataFrame:
     if not path.is_file():
         raise DataError(f"There is no file '{path}'. Check the path, which starts from the working directory.")
+    from pyarrow import ArrowException
     from python_calamine import CalamineError
 
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
-            return _as_frame(pd.read_parquet(path), path.name)
+            return _as_frame(read_parquet(path, path.name, allowance(path)), path.name)
         if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"):
             cells, separator = _sheet_cells(path, keys), ","
         else:
             cells, separator = _text_cells(path, keys)
     except DataError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, CalamineError) as error:
+    except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, ArrowException, CalamineError) as error:
         raise DataError(
             f"{path.name} cannot be read as a table ({str(error).strip()}). "
             "Save it as CSV or Excel, with one header row and the same columns in every row."
@@ -95,6 +97,7 @@ def _header_row(rows: Iterable[Iterable[str]], keys: set[str]) -> int:
 
 
 def _sheet_cells(path: Path, keys: set[str]) -> pd.DataFrame:
+    measure_workbook(path)
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     tables = {name: sheet.map(as_label).astype(str) for name, sheet in sheets.items() if not sheet.empty}
     matching = {name: t for name, t in tables.items() if keys & {fold(cell) for cell in t.head(50).to_numpy().flat}}
@@ -107,23 +110,6 @@ def _sheet_cells(path: Path, keys: set[str]) -> pd.DataFrame:
     return cells.set_axis(cells.index + 1).iloc[_header_row(cells.head(50).to_numpy(), keys) :]
 
 
-def read_text(path: Path) -> str:
-    """A text file, which may be gzipped."""
-    from charset_normalizer import from_bytes
-
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            raw = b"".join(block for block, _ in zip(iter(lambda: file.read(2**24), b""), range(128), strict=False))
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"{path.name} cannot be read as a table or transcript ({error}). Save it again.") from error
-    if len(raw) >= MOST_BYTES:
-        raise DataError(f"{path.name} holds over 2 GB of text. Save the columns that you need as Parquet.")
-    decoded = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if decoded is None:
-        raise DataError(f"{path.name} is not text that can be read. Save it as plain text or CSV, in UTF-8.")
-    return str(decoded)
-
-
 def _text_cells(path: Path, keys: set[str]) -> tuple[pd.DataFrame, str]:
     lines = re.split(r"\r\n|\r|\n", read_text(path), maxsplit=50)
     top = _header_row((re.split(f"[{SEPARATORS}]", line.replace('"', "")) for line in lines[:50]), keys)
@@ -133,6 +119,8 @@ def _text_cells(path: Path, keys: set[str]) -> tuple[pd.DataFrame, str]:
         separator = ","
     if not (text := "\n".join(lines[top:])).strip():
         return pd.DataFrame({0: [""]}), separator
+    n_cells = max(text.count("\n"), text.count("\r")) * (lines[top].count(separator) + 1)  # short rows are padded
+    require_room(path.name, TEXT_CELL * n_cells, allowance(path), IF_MEANT)
     cells = pd.read_csv(
         io.StringIO("\n" * top + text),
         sep=separator,

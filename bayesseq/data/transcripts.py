@@ -12,8 +12,8 @@ from typing import Any
 
 import pandas as pd
 
-from bayesseq.data.files import read_text
 from bayesseq.data.table import as_label, fold
+from bayesseq.data.unpacking import read_text
 from bayesseq.errors import DataError, listing, require_choice, warn
 
 SUFFIXES = {".txt": "text", ".vtt": "vtt", ".jsonl": "jsonl", ".ndjson": "jsonl"}

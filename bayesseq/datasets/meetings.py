@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from bayesseq.data.files import read_text
+from bayesseq.data.unpacking import read_text
 from bayesseq.data.turns import Turns
 from bayesseq.datasets.fetching import fetch
 
