@@ -72,9 +72,12 @@ def agree(main: pd.Series, side: pd.Series) -> bool:
 
 def warn_of_near_duplicates(labels: Iterable[str], what: str) -> None:
     seen: dict[str, str] = {}
-    pairs = [f"'{seen[fold(label)]}' and '{label}'" for label in labels if seen.setdefault(fold(label), label) != label]
-    if pairs:
-        warn(f"These {what} differ only in case or spacing, and count as different: {listing(pairs)}. Respell them.")
+    firsts = ((seen.setdefault(fold(label).rstrip("."), label), label) for label in labels)
+    if pairs := [f"'{first}' and '{label}'" for first, label in firsts if first != label]:
+        warn(
+            f"These {what} differ only in case or spacing, or in a final stop, and count as different: "
+            f"{listing(pairs)}. Respell them."
+        )
 
 
 def _sorting(session: np.ndarray, order: np.ndarray | None) -> np.ndarray:
@@ -124,10 +127,17 @@ class SessionData(ABC):
         self.tables["main"] = main.take(self.input_position)
         self.session_of = session[self.input_position]
         self.starts = np.searchsorted(self.session_of, np.arange(self.n_sessions + 1))
+        self._require_fitting_state()
         if "sessions" in tables:
             self._session_rows = self._match_sessions(tables["sessions"])
         self._prepare()
         self._sealed = True
+
+    def _require_fitting_state(self) -> None:
+        """It may come from a file, and kernels count rows by it."""
+        for key in self.state.keys() & {"history", "lengths"}:
+            if not all(isinstance(n, numbers.Integral) and 0 <= int(n) < 2**31 for n in self.state[key].values()):
+                raise DataError(f"The sessions' {key} must be whole numbers of rows. Make the data set again.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_sealed" in self.__dict__:

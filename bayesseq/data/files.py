@@ -40,7 +40,9 @@ def read_table(given: Any, what: str, keys: Iterable[str | None], labels: Iterab
         frame = frame.dropna(how="all")
     if frame.empty:
         raise DataError(f"{source} is empty. Give a table with a header and at least one row.")
-    return Table(frame, source)
+    # A Mac may write an accent as a character of its own, which looks the same and would make another label.
+    accented = [name for name in frame.select_dtypes("str") if not frame[name].str.isascii().all()]
+    return Table(frame, source).assign({name: frame[name].str.normalize("NFC") for name in accented})
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,7 @@
 """A table that remembers where its rows came from, so that errors can point at them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,7 +15,7 @@ from bayesseq.errors import DataError, suggestion
 
 def fold(name: Any) -> str:
     """A name without the differences in case and spacing that people do not mean."""
-    return re.sub(r"[\s_]+", "_", str(name).strip()).casefold()
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip()).casefold()
 
 
 def as_label(value: Any) -> str:
@@ -70,7 +71,10 @@ class Table:
 
     def assign(self, columns: dict[str, Any]) -> "Table":
         kept = {name: self._readings.setdefault(name, {}) for name in self.frame.columns if name not in columns}
-        return Table(self.frame.assign(**columns), self.source, kept)
+        frame = self.frame.copy(deep=False)
+        for name, values in columns.items():  # as keywords, a column named "self" would fail
+            frame[name] = values
+        return Table(frame, self.source, kept)
 
     def shares(self, column: str, other: "Table") -> bool:
         """Whether both tables have this column from one origin, untouched."""

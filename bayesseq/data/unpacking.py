@@ -47,7 +47,9 @@ def read_text(path: Path) -> str:
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path.name} cannot be read as a table or transcript ({error}). Save it again.") from error
     require_room(path.name, size, allowed, "Save the columns that you need as Parquet.")
-    decoded = from_bytes(b"".join(blocks), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    # Without a sample to judge, valid UTF-8 always wins. With one, a lone minus sign looked like Windows-1252.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = from_bytes(b"".join(blocks), steps=1, chunk_size=1, threshold=np.inf, cp_isolation=encodings).best()
     if decoded is None:
         raise DataError(f"{path.name} is not text that can be read. Save it as plain text or CSV, in UTF-8.")
     return str(decoded)

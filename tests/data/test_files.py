@@ -17,6 +17,7 @@ VARIANTS = {
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
+    "accents apart": CLEAN.replace("ë", "e\N{COMBINING DIAERESIS}").encode(),
     "headers": CLEAN.replace("session,speaker,z", " Session , SPEAKER,Z").encode(),
     "empty rows": CLEAN.replace("\n2,NA", "\n\n,,\n2,NA").encode() + b"\n,,\n",
     "empty columns": CLEAN.replace("\n", ",,\n").encode(),
@@ -34,6 +35,27 @@ def rows(path, **options):
 def test_text(variant, tmp_path):
     (tmp_path / "turns.csv").write_bytes(VARIANTS[variant])
     assert rows(tmp_path / "turns.csv") == EXPECTED
+
+
+@pytest.mark.parametrize("mark", ["\N{MINUS SIGN}1", "½", "É", "µm", "“a”", "£3"])
+def test_one_rare_character_does_not_change_how_a_file_is_read(mark, tmp_path):
+    for encoding in ("utf-8", "cp1252")[: 1 + (mark != "\N{MINUS SIGN}1")]:
+        (tmp_path / "turns.csv").write_text(f"{mark},speaker\n0.5,A\n{mark},B\n", encoding)
+        frame = bs.Turns(tmp_path / "turns.csv").to_frame()
+        assert frame[mark].iloc[1] == (-1 if mark == "\N{MINUS SIGN}1" else mark)
+
+
+@pytest.mark.parametrize("other", ["ADA", "Ada.", "\N{FULLWIDTH LATIN CAPITAL LETTER A}da"])
+def test_labels_that_nearly_agree_are_pointed_out(other):
+    with pytest.warns(bs.ModelWarning, match=f"'{other}'"):
+        bs.Turns(pd.DataFrame({"speaker": ["Ada", other]}))
+
+
+@pytest.mark.parametrize("kind", ["text", "declared"])
+def test_an_id_column_is_not_taken_for_a_category(kind):
+    frame = pd.DataFrame({"count": range(1, 301), "id": [f"u{n}" if kind == "text" else n for n in range(300)]})
+    with pytest.raises(bs.ModelError, match="'id' has 300 categories, like an id"):
+        bs.PAR(bs.Counts(frame), "id" if kind == "text" else "C(id)")
 
 
 def test_other_formats(tmp_path):
