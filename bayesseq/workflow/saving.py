@@ -20,7 +20,8 @@ from bayesseq.core.contract import Contract
 from bayesseq.core.priors import Prior
 from bayesseq.data.base import SessionData
 from bayesseq.data.table import Table, as_label
-from bayesseq.errors import DataError, ModelError
+from bayesseq.data.unpacking import allowance, read_parquet, require_room
+from bayesseq.errors import DataError, ModelError, muted, require_memory
 from bayesseq.workflow import reporting
 from bayesseq.workflow.fit import Fit
 
@@ -75,7 +76,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 def _parquet(frame: pd.DataFrame) -> np.ndarray:
     import pyarrow
 
-    frame = frame.copy()
+    frame = frame.copy(deep=False)
     for name in frame.columns[frame.dtypes == "object"]:
         try:
             pyarrow.array(frame[name], from_pandas=True)
@@ -116,11 +117,11 @@ def save(fit: Fit, path: str | os.PathLike[str], *, log_likelihood: bool) -> Non
     tree["bayesseq"] = xr.DataTree(reporting.dataset(model, arrays, ()))
     text = json.dumps(description, default=_encode)
     tree["bayesseq"].attrs = {"description": text, "sha256": _checksum(text, tree)}
+    size = tree.nbytes
+    require_memory(size, "Saving this fit", "Pass log_likelihood=False, or free some memory.")
+    content = tree.to_netcdf(engine="h5netcdf")  # in memory, since HDF5 ends the process when a disk fills up
     with replacing(path) as temporary:
-        try:
-            tree.to_netcdf(temporary, engine="h5netcdf")
-        except RuntimeError as error:  # how HDF5 reports a full disk on closing
-            raise OSError(str(error)) from error
+        temporary.write_bytes(content)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -128,8 +129,15 @@ def load(path: str | os.PathLike[str]) -> Fit:
     file = Path(path).expanduser()
     if not file.is_file():
         raise DataError(f"There is no file '{path}'. Check the path, which starts from the working directory.")
+    with _blaming(file):
+        _measure(file)
+        return from_tree(xr.load_datatree(file, engine="h5netcdf"), file)
+
+
+@contextmanager
+def _blaming(file: Path) -> Iterator[None]:
     try:
-        return _read(file)
+        yield
     except (DataError, ModelError):
         raise
     except Exception as error:  # a damaged file can fail anywhere in HDF5, xarray, Arrow or JSON
@@ -140,8 +148,17 @@ def _damaged(file: Path, cause: str) -> DataError:
     return DataError(f"{file.name} is damaged or is not a saved fit ({cause}). Restore it from a copy, or fit again.")
 
 
-def _read(file: Path) -> Fit:
-    tree = xr.load_datatree(file, engine="h5netcdf")
+def _measure(file: Path) -> None:
+    """`save` never compresses an array, and one that is compressed or was never filled can stand for any size."""
+    import h5py
+
+    sizes: list[int] = []
+    with h5py.File(file) as root:
+        root.visititems(lambda _, each: sizes.append(getattr(each, "nbytes", 0)))
+    require_room(file.name, sum(sizes), allowance(file), "Load the file as it was saved, on a machine with room.")
+
+
+def from_tree(tree: xr.DataTree, file: Path) -> Fit:
     if "bayesseq" not in tree:
         raise _damaged(file, "it holds no bayesseq model")
     own, text = tree["bayesseq"].to_dataset(), tree["bayesseq"].attrs["description"]
@@ -149,31 +166,51 @@ def _read(file: Path) -> Fit:
         raise DataError(f"{file.name} has format {found}, and this bayesseq reads up to {FORMAT}. Upgrade bayesseq.")
     if own.attrs["sha256"] != _checksum(text, tree):
         raise _damaged(file, "its contents do not match their checksum")
-    saved = json.loads(text, object_hook=_decode)
-    tables = {
-        role: Table(pd.read_parquet(io.BytesIO(own[f"table_{role}"].values.tobytes())), source)
-        for role, source in saved["sources"].items()
-    }
-    data = SessionData.kinds[saved["data"]["kind"]].restore(tables, saved["data"]["options"], saved["data"]["state"])
-    if saved["model"]["kind"] not in Contract.kinds:
-        raise ModelError(f"{file.name} holds a {saved['model']['kind']}. Import the module that defines it, then load.")
-    model: Any = Contract.kinds[saved["model"]["kind"]].restore(
-        data, saved["model"]["options"], saved["model"]["learned"]
-    )
-    values = {}
-    for p in model.parameters:
-        values[p.name] = (own[f"raw_{p.name}"] if p.contrasts is not None else tree["posterior"][p.name]).data
-        if values[p.name].shape[2:] != p.shape:
-            raise _damaged(file, f"'{p.name}' does not fit the model")
-    errors = {str(name).removeprefix("error_"): own[name].values for name in own if str(name).startswith("error_")}
-    statistics = (
-        {str(name): array.data for name, array in tree["sample_stats"].data_vars.items()}
-        if "sample_stats" in tree
-        else {}
-    )
-    fit = Fit(model, values, saved["record"], errors, statistics)
     del tree["bayesseq"]
-    fit.__dict__["idata"] = tree
-    if "log_likelihood" not in tree and not fit.is_streamed:
-        fit.attach_log_likelihood()
+    saved = json.loads(text, object_hook=_decode)
+    fit = _fit(file, _model(file, saved, own), saved["record"], own, tree)
+    # What would fail in a later verb fails now, as damage.
+    _ = repr(fit.model), repr(fit.model.data), fit.model.coords, fit.describe(), fit.record["notes"].items()
+    _ = [fit.record[key] + 0.0 for key in ("log_likelihood", "n_parameters") if fit.is_point]
+    # Without its log-likelihood, `idata` is made when it is needed, unless the user had added to it.
+    if "log_likelihood" in tree or not tree.identical(fit.tree(log_likelihood=False)):
+        vars(fit)["idata"] = tree
+        if "log_likelihood" not in tree and not fit.is_streamed:
+            fit.attach_log_likelihood()
     return fit
+
+
+def _model(file: Path, saved: dict[str, Any], own: xr.Dataset) -> Any:
+    """Its options pass the constructor's checks again, as anyone could have written them and their checksum."""
+    tables, data, model = {}, saved["data"], saved["model"]
+    for role, source in saved["sources"].items():
+        packed = io.BytesIO(own[f"table_{role}"].data)
+        tables[role] = Table(read_parquet(packed, file.name, allowance(None), "Load it with more memory."), source)
+    if model["kind"] not in Contract.kinds:
+        raise ModelError(f"{file.name} holds a {model['kind']}. Import the module that defines it, then load.")
+    kind: Any = Contract.kinds[model["kind"]]
+    with muted():
+        restored = SessionData.kinds[data["kind"]].restore(tables, data["options"], data["state"])
+        return kind.reopened(restored, model["options"], model["learned"])
+
+
+def _fit(file: Path, model: Any, record: dict[str, Any], own: xr.Dataset, tree: xr.DataTree) -> Fit:
+    def checked(name: str, array: xr.DataArray, shape: tuple[int, ...]) -> np.ndarray:
+        if array.shape != shape or array.dtype != float or 0 in leading:
+            raise _damaged(file, f"'{name}' does not fit the model")
+        return array.data
+
+    posterior = tree["posterior"].to_dataset()
+    leading = posterior.sizes.get("chain", 1), posterior.sizes.get("draw", 1)
+    values = {
+        p.name: checked(p.name, posterior[p.name] if p.contrasts is None else own[f"raw_{p.name}"], leading + p.shape)
+        for p in model.parameters
+    }
+    errors = {str(name).removeprefix("error_"): own[name].data for name in own if str(name).startswith("error_")}
+    for each in [*model.parameters, *model.derived]:
+        if errors and record["method"] in ("mle", "map"):
+            checked(each.name, own[f"error_{each.name}"], tuple(map(len, each.coords.values())))
+    if "log_likelihood" in tree:
+        checked("log_likelihood", tree["log_likelihood"]["y"], (*leading, len(model.units)))
+    sample_stats = tree["sample_stats"].data_vars if "sample_stats" in tree else {}
+    return Fit(model, values, record, errors, {str(name): array.data for name, array in sample_stats.items()})

@@ -1,6 +1,9 @@
-import errno
 import json
+import signal
+import subprocess
+import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,18 +54,42 @@ def test_other_files_say_what_they_are(fit, tmp_path):
         bs.load(path)
 
 
-def test_a_full_disk_leaves_the_earlier_file_whole(fit, tmp_path, monkeypatch):
-    def fill_up(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_process_that_dies_or_runs_out_of_room_while_writing_leaves_the_earlier_file_whole(fit, tmp_path):
+    """The system refuses every write past a limit on file size. Then the process is killed in the same write."""
+    fit.save(path := tmp_path / "fit.nc")
+    bs.load(path).save(path)
+    before = path.read_bytes()
+    script = f"""
+import os, resource, signal, bayesseq as bs
+fit = bs.load({str(path)!r})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+for share in (0.01, 0.5, 0.99):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * {len(before)}), -1))
+    try:
+        fit.save({str(path)!r})
+    except bs.DataError as error:
+        print(error, os.listdir({str(tmp_path)!r}), flush=True)
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+fit.save({str(path)!r})
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert done.returncode == -signal.SIGXFSZ, done.stderr
+    assert done.stdout.count("is writable and has room. ['fit.nc']") == 3
+    assert path.read_bytes() == before
 
-    fit.save(tmp_path / "fit.nc")
-    bs.load(tmp_path / "fit.nc").save(tmp_path / "fit.nc")
-    before = (tmp_path / "fit.nc").read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_up)
-    with pytest.raises(bs.DataError, match="No space left"):
-        fit.save(tmp_path / "fit.nc")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(fit, tmp_path):
+    fit.save(path := tmp_path / "fit.nc", log_likelihood=False)
+    with h5py.File(path, "a") as file:
+        file["posterior"].create_dataset("huge", (10**5, 10**5), float, chunks=(100, 100), compression="gzip")
+    assert "fit.nc would unpack to over" in loaded_or_message(path)
+
+
+def test_what_the_user_added_to_idata_comes_back(fit, tmp_path):
+    own = bs.Fit(fit.model, fit.values, fit.record, fit.errors, fit.statistics)
+    own.idata["posterior"]["odds"] = np.exp(own.idata["posterior"]["beta"])
+    own.save(tmp_path / "fit.nc", log_likelihood=False)
+    assert bs.load(tmp_path / "fit.nc").idata.equals(own.idata)
 
 
 def test_odd_tables_and_derived_data_come_back(tmp_path):
