@@ -153,10 +153,10 @@ class CountModel(Model):
             self.offset,
             np.array([terms.is_lasting(each) for each in self.design.coefficients], dtype=bool),
             self.bounds,
-            np.array([rows, np.searchsorted(self.past_history, rows), rows], dtype=np.int64),
-            np.zeros((2, 0)),
+            np.array([rows, np.searchsorted(self.past_history, rows), rows], dtype=np.uint32),
+            np.zeros((3, 0)),
             np.array(self._settings, dtype=float),
-            np.zeros((4, 0)),
+            np.zeros((3, 0)),
         )
         return _with_counts(blank, self.data.counts[rows])
 
@@ -253,12 +253,20 @@ class CountModel(Model):
 
     def replicate(self, arguments: Arguments, rng: np.random.Generator) -> Counts:
         """Each count given the observed past, since free runs of these models die or wander off."""
-        return self._with_units(self.one_step(arguments, self.series).sample(rng), flag=None, one_step=True)
+        return self._with_units(self._ahead(arguments).sample(rng), flag=None, one_step=True)
 
     def discrepancies(self, data: Any, arguments: Arguments, rng: np.random.Generator) -> dict[str, Any]:
         counts = data.counts[self.units.row]
-        series = self.series if data.state.get("one_step") else _with_counts(self.series, counts)
-        return statistics.of_pit(self.one_step(arguments, series).pit(counts, rng), self.units.row, data.session_of)
+        own_past = not (data is self.data or data.state.get("one_step"))
+        ahead = self.one_step(arguments, _with_counts(self.series, counts)) if own_past else self._ahead(arguments)
+        return statistics.of_pit(ahead.pit(counts, rng), self.units.row, data.session_of)
+
+    def _ahead(self, arguments: Arguments) -> Predictive:
+        """Given the observed past. A check asks three times for each draw, so the last answer is kept."""
+        key, last = [each.tobytes() for each in arguments], vars(self).get("_last_ahead")
+        if last is None or last[0] != key:
+            vars(self)["_last_ahead"] = last = key, self.one_step(arguments, self.series)
+        return last[1]
 
     @property
     def statistics(self) -> Mapping[str, Statistic]:
@@ -305,4 +313,5 @@ def _with_counts(series: Series, value: np.ndarray) -> Series:
     counts, units = series.counts.copy(), series.units.copy()
     distinct, units[2] = np.unique(np.asarray(value, dtype=float), return_inverse=True)
     counts[units[0]] = value
-    return series._replace(counts=counts, units=units, distinct=np.array([distinct, gammaln(distinct + 1)]))
+    distinct = np.array([distinct, gammaln(distinct + 1), np.log(np.maximum(distinct, 1))])
+    return series._replace(counts=counts, units=units, distinct=distinct)

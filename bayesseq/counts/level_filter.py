@@ -164,7 +164,20 @@ def _central(total: float, first: float, second: float, third: float) -> tuple[f
 @kernel
 def _step(x: np.ndarray, count: float, kind: int, gamma: bool, wide: bool, out: np.ndarray) -> None:
     """Fills in what is carried on, and the log density of the count (or, at an opening, of the log level)."""
-    mode, sigma, q = _prediction(x, gamma, kind % 2 == 1)
+    _absorb(x, _prediction(x, gamma, kind % 2 == 1), count, kind, gamma, wide, out)
+
+
+@kernel
+def _absorb(
+    x: np.ndarray,
+    predicted: tuple[float, float, float],
+    count: float,
+    kind: int,
+    gamma: bool,
+    wide: bool,
+    out: np.ndarray,
+) -> None:
+    mode, sigma, q = predicted
     constant = _log_normaliser(sigma, q)
     for i in range(DRIFT):
         out[i] = 0.0
@@ -227,8 +240,8 @@ def run(
         for t in range(series.bounds[s, 1], _stop(series, s, opening)):
             first, opens = _load(x, table, series, s, t), len(opening) > 0 and t == series.bounds[s, 2]
             x[DRIFT], x[ETA] = drift[t], opening[s] if opens else eta[t]
-            table[t, MODE], table[t, SIGMA], table[t, Q] = _prediction(x, gamma, first)
-            _step(x, series.counts[t], OPENING * opens + first, gamma, table[t, SIGMA] > WIDE, table[t])
+            table[t, MODE], table[t, SIGMA], table[t, Q] = predicted = _prediction(x, gamma, first)
+            _absorb(x, predicted, series.counts[t], OPENING * opens + first, gamma, table[t, SIGMA] > WIDE, table[t])
     return table
 
 

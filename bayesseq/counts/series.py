@@ -17,9 +17,23 @@ class Series(NamedTuple):
     lasting: np.ndarray  # whether each coefficient acts on the level
     bounds: np.ndarray  # for each session: its first row, the first that is read, the first past its history, its end
     units: np.ndarray  # for each unit: its row, its place among the rows past history, and its count's in `distinct`
-    distinct: np.ndarray  # the units' distinct counts, and the logs of their factorials
+    distinct: np.ndarray  # the units' distinct counts, the logs of their factorials, and their logs (0 for a zero)
     settings: np.ndarray  # each model's own
     guide: np.ndarray  # for a walk, a reference for each row
+
+
+class Stretch(NamedTuple):
+    """What a walk's guide knows of one session's rows past its history."""
+
+    counts: np.ndarray
+    mean: np.ndarray  # at the reference
+    observed: np.ndarray
+    eta: np.ndarray
+    drift: np.ndarray
+    level: float  # before the first row: the mean of its log, or under the gamma walk the log of its mean
+    variance: float  # of that log, or of the level over its mean
+    log_step: float
+    alpha: float
 
 
 @kernel

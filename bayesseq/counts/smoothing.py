@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from bayesseq.core.contract import Arguments
 from bayesseq.core.kernel import kernel
 from bayesseq.counts import level_filter, walk
-from bayesseq.counts.level_filter import MODE, SIGMA, Q
+from bayesseq.counts.level_filter import MODE, OF_LEVEL, SIGMA, Q
 from bayesseq.counts.predictive import log_gamma_quantile
 from bayesseq.counts.series import Series
 
@@ -91,11 +91,11 @@ def reference(beta: np.ndarray, unit: np.ndarray, starts: np.ndarray, series: Se
     )
     eta, gamma = walk.dynamics(*best, series)[0], bool(series.settings[0])
     level, sd = moments(best, series)
-    carried = _gaussian(filtered(best, series), gamma)
+    table = filtered(best, series)
+    carried = [table[:, OF_LEVEL], np.exp(np.minimum(table[:, OF_LEVEL + 1], 12))] if gamma else _gaussian(table, gamma)
     with np.errstate(all="ignore"):
         mean = np.exp(np.clip(eta + level + sd**2 / 2, -30, 30))
         start, _, begin, end = series.bounds.T
         in_history = np.arange(len(mean)) < np.repeat(begin, end - start)
         observed = eta + np.where(in_history, carried[0], level + series.counts / mean - 1)
-        step = np.exp(-np.clip(level, -100, 100)) if gamma else np.ones(len(mean))
-        return np.nan_to_num([mean * (series.counts >= 0), observed, step, carried[1]])
+        return np.nan_to_num([mean * (series.counts >= 0), observed, carried[1]])

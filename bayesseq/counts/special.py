@@ -78,8 +78,8 @@ def excess(x: float) -> float:
 
 
 @kernel(fastmath=IN_ORDER, forceinline=True)
-def shortfall(gap: float, count: float, alpha: float) -> float:
-    """A count's log probability, less what it would be if the mean were the count. It vectorises.
+def shortfall_and_slope(gap: float, count: float, alpha: float) -> tuple[float, float]:
+    """A count's log probability, less what it would be if the mean were the count, and its derivative. It vectorises.
 
     `gap` is the log of the mean over the count (over 1 for a zero), and alpha is 1 / phi, or 0 for a Poisson. The
     count and phi play symmetric parts, and the smaller one leads, so that no large terms cancel.
@@ -88,8 +88,15 @@ def shortfall(gap: float, count: float, alpha: float) -> float:
     size, share = (1 / alpha, 1.0) if swapped else (count, alpha * count)
     x = min(-gap if swapped else gap, 300.0)
     grown = exp(x) if count == 0 else x + x * x * excess(x)
-    bent = grown * log1p_ratio(grown * (alpha if count == 0 else share / (1 + alpha * count)))
-    return -bent if count == 0 else size * (x - bent)
+    inverse = 1 / (1 + alpha * count)
+    moved = grown * (alpha if count == 0 else share * inverse)
+    bent, slope = grown * log1p_ratio(moved), grown * max(count, 1.0) * inverse / (1 + moved)
+    return -bent if count == 0 else size * (x - bent), slope if swapped else -slope
+
+
+@kernel(fastmath=IN_ORDER, forceinline=True)
+def shortfall(gap: float, count: float, alpha: float) -> float:
+    return shortfall_and_slope(gap, count, alpha)[0]
 
 
 @kernel(fastmath=IN_ORDER)

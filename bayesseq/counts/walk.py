@@ -12,15 +12,16 @@ import numpy as np
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.core.process import PathScore
-from bayesseq.core.vectormath import exp, log
+from bayesseq.core.vectormath import exp
 from bayesseq.counts import level_filter
 from bayesseq.counts.level_filter import MODE, SIGMA, VALUE, Q
 from bayesseq.counts.series import Series, draw_count, on_rows, predictor, predictor_gradient
-from bayesseq.counts.special import LOG_ROOT_TWO_PI, digamma_less_log, excess, saturated, shortfall, stirling
+from bayesseq.counts.special import LOG_ROOT_TWO_PI, digamma_less_log, excess, saturated, shortfall_and_slope, stirling
 
 Array = np.ndarray
 Gradients = tuple[Array, Array, Array, Array]
-DEAD = -600.0  # the log level at which a simulated gamma walk stays
+# Each step of a dying gamma walk exponentiates its log level. Holding a step's shape at 1e-10 keeps that a number.
+LEAST_LOG_SHAPE = float(np.log(1e-10))
 
 
 @kernel
@@ -54,10 +55,11 @@ def forward(beta: Array, scale: Array, phi: Array, path: Array, series: Series) 
         values, work, alpha = np.empty(len(rows)), np.empty((2, len(rows))), np.exp(log_alpha)
         counts, by_log_mean, by_log_alpha = np.empty(len(rows)), work[0], work[1]
         for i in range(len(rows)):
-            values[i], counts[i] = eta[rows[i]] + path[places[i]], series.counts[rows[i]]
+            counts[i] = series.distinct[0, kinds[i]]
+            values[i] = eta[rows[i]] + path[places[i]] - series.distinct[2, kinds[i]]
         for i in range(len(rows)):
-            mean, gap = exp(values[i]), values[i] - log(max(counts[i], 1.0))
-            values[i], by_log_mean[i] = shortfall(gap, counts[i], alpha), (counts[i] - mean) / (1 + alpha * mean)
+            gap = values[i]
+            values[i], by_log_mean[i] = shortfall_and_slope(gap, counts[i], alpha)
             by_log_alpha[i] = by_log_mean[i] + (counts[i] * gap - values[i]) / (1 + alpha * counts[i])
     shared = np.empty(series.distinct.shape[1])
     for d in range(len(shared)):
@@ -112,34 +114,38 @@ def _openings(path: Array, series: Series) -> Array:
 
 @kernel
 def _steps(path: Array, drift: Array, log_step: float, gamma: bool, values: Array, slopes: Array) -> None:
-    """Each later element's log density, and its derivatives by the step and by the log of the step's variance."""
+    """Each later element's log density, and its derivatives by itself, the one before and the log step."""
     now, before, ahead, value = path[1:], path[:-1], drift[1:], values[1:]
-    by_step, by_log_variance = slopes[: len(path)][1:], slopes[len(path) :][1:]
+    by_now, by_before, by_log_variance = slopes[0][1:], slopes[1][1:], slopes[2][1:]
     if not gamma:
         precision = np.exp(-log_step)
         for t in range(len(now)):
             step = now[t] - before[t] - ahead[t]
             value[t] = -0.5 * (precision * step * step + log_step) - LOG_ROOT_TWO_PI
-            by_step[t], by_log_variance[t] = -precision * step, 0.5 * (precision * step * step - 1)
+            by_now[t], by_before[t] = -precision * step, precision * step
+            by_log_variance[t] = 0.5 * (precision * step * step - 1)
         return
     for t in range(len(now)):
-        step, log_shape = now[t] - before[t] - ahead[t], before[t] + ahead[t] - log_step
+        mean = max(before[t] + ahead[t], log_step + LEAST_LOG_SHAPE)
+        step, log_shape = now[t] - mean, mean - log_step
         shape, bend = exp(log_shape), step * step * excess(step)
         value[t] = 0.5 * log_shape - shape * bend - LOG_ROOT_TWO_PI - stirling(shape)
-        by_step[t], by_log_variance[t] = -shape * (step + bend), shape * (bend + digamma_less_log(shape))
+        by_now[t] = -shape * (np.expm1(step) if step < -1 else step + bend)
+        by_before[t] = shape * (step - digamma_less_log(shape)) if before[t] + ahead[t] >= mean else 0.0
+        by_log_variance[t] = -by_now[t] - by_before[t]
 
 
 @kernel
 def path_forward(beta: Array, scale: Array, phi: Array, path: Array, series: Series) -> tuple[Array, Array, Array]:
-    values, slopes = np.empty(len(path)), np.empty(2 * len(path))
+    values, slopes = np.empty(len(path)), np.empty(3 * len(path))
     if len(path) == 0:
         return values, slopes, np.empty((0, 0))
     eta, drift, log_step, log_alpha = dynamics(beta, scale, phi, series)
     table = level_filter.run(eta, drift, log_step, log_alpha, series, _openings(path, series))
     for _, begin, end, place in stretches(series, len(path)):
         last, values[place] = place + end - begin, table[begin, VALUE]
-        gamma = series.settings[0] > 0
-        _steps(path[place:last], drift[begin:end], log_step, gamma, values[place:last], slopes[2 * place : 2 * last])
+        gamma, own = series.settings[0] > 0, slopes[3 * place : 3 * last].reshape((3, end - begin))
+        _steps(path[place:last], drift[begin:end], log_step, gamma, values[place:last], own)
     return values, slopes, table
 
 
@@ -156,24 +162,26 @@ def path_backward(
     by_eta, by_drift, by_step, by_alpha = level_filter.pull_back(
         weights, eta, drift, log_step, log_alpha, series, _openings(path, series), table
     )
-    gamma = series.settings[0]
     for _, begin, end, place in parts:
         n = end - begin
         by_path[place], by_eta[begin] = by_eta[begin], 0.0
         seed, own, ahead = seeds[place + 1 : place + n], by_path[place : place + n], by_drift[begin + 1 : end]
-        by_move, by_variance = slopes[2 * place + 1 : 2 * place + n], slopes[2 * place + n + 1 : 2 * (place + n)]
+        rows = slopes[3 * place : 3 * (place + n)].reshape((3, n))
+        by_now, by_before, by_variance, later = rows[0][1:], rows[1][1:], rows[2][1:], own[1:]
         for t in range(n - 1):
-            ahead[t] = -seed[t] * (by_move[t] + gamma * by_variance[t])
+            ahead[t] = seed[t] * by_before[t]
             own[t] += ahead[t]
             by_step += seed[t] * by_variance[t]
         for t in range(n - 1):
-            own[t + 1] += seed[t] * by_move[t]
+            later[t] += seed[t] * by_now[t]
     return dynamics_gradient(beta, scale, phi, series, (by_eta, by_drift, by_step, by_alpha), by_path)
 
 
 @kernel
 def _log_gamma_variate(shape: float, rng: Any) -> float:
     """The log of a gamma variate with mean 1. For a small shape, the variate itself would underflow."""
+    if not 0 <= shape < np.inf:  # NumPy's sampler would never return
+        return np.nan
     return np.log(rng.standard_gamma(shape + 1) / shape) + np.log1p(-rng.random()) / shape
 
 
@@ -188,10 +196,11 @@ def simulate_path(beta: Array, scale: Array, phi: Array, rng: Any, series: Serie
         level = table[begin, MODE] + table[begin, SIGMA] * variate
         for t in range(begin, end):
             if t > begin and series.settings[0]:
-                level += drift[t] + _log_gamma_variate(np.exp(min(level + drift[t] - log_step, 100.0)), rng)
+                level = max(level + drift[t], log_step + LEAST_LOG_SHAPE)
+                level += _log_gamma_variate(np.exp(min(level - log_step, 100.0)), rng)
             elif t > begin:
                 level += drift[t] + np.exp(log_step / 2) * rng.standard_normal()
-            path[place + t - begin] = level = level if level > DEAD else DEAD
+            path[place + t - begin] = level = level if level > -1e300 else -1e300
     return path
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import stats
-from scipy.special import digamma
+from scipy.special import digamma, gammainc
 
 
 def _negative_binomial(y, shape, rate):
@@ -63,3 +63,20 @@ def grid_filter(y, eta, grid, *, phi=None, level_0=None, drift=None, **step):
         mass /= mass.sum()
         means[t] = mass @ np.exp(grid)
     return terms, means
+
+
+def dying_filter(y, kappa, level_0, phi=None, n=400):
+    """Each count's log density under a gamma walk that may die. A first cell holds all levels below 1e-9."""
+    steps = np.linspace(0, 1, n)
+    edges = np.append(0, 1e-9 * 1e11 ** (1 - (1 - steps) ** 3 / 1.1 - (1 - steps) / 11))  # up to 100, finer at the top
+    levels = np.sqrt(edges[1:] * edges[:-1])
+
+    def moves(before):
+        return np.diff(gammainc(kappa * before + 1e-300, kappa * edges[:, None]), axis=0)
+
+    mass, move, terms = moves(level_0)[:, 0], moves(levels), []
+    for count in y:
+        mass = mass * np.exp(observation(count, np.log(levels + 1e-15), phi))
+        terms.append(np.log(mass.sum()))
+        mass = move @ mass / mass.sum()
+    return np.array(terms)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesseq as bs
+from bayesseq.counts import predictive
 from tests.counts import oracle
 from tests.counts.cases import panel, reference_counts
 from tests.counts.test_defaults import KINDS, QUIET
@@ -24,6 +25,18 @@ def test_predictions_of_an_autoregression_are_poisson():
     mean = (0.3 * y.shift(1) + 0.2 * y.shift(2) + 0.5 * np.exp(2.5 + 0.3 * frame["x"]))[2:].to_numpy()
     np.testing.assert_allclose(table["mean"], mean)
     np.testing.assert_array_equal(table[["lower", "upper"]].T, stats.poisson.interval(0.89, mean))
+
+
+@pytest.mark.parametrize("size", [0.02, 3.0, 1e4, np.inf])
+def test_intervals_and_the_pit_hold_for_counts_of_any_size(size):
+    means = np.array([1e-3, 0.7, 30, 470, 520, 900, 1e5, 1e9])
+    exact = stats.poisson(means) if size == np.inf else stats.nbinom(size, size / (size + means))
+    ahead = predictive.Predictive(np.log(means), np.full(8, size))
+    table = predictive.describe([([], np.ones(8))], lambda _: ahead, 8)
+    np.testing.assert_allclose(table[["lower", "upper"]].T, exact.interval(0.89), rtol=1e-4)
+    counts, rng = np.round(means), np.random.default_rng(0)
+    expected = exact.cdf(counts - 1) + rng.random((2, 8))[1] * exact.pmf(counts)
+    np.testing.assert_allclose(ahead.pit(counts, np.random.default_rng(0)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 import bayesseq as bs
 from bayesseq.errors import muted
+from tests.counts import oracle
 from tests.counts.cases import panel, reference_counts
 from tests.support import real
 
@@ -39,6 +40,19 @@ def test_the_scale_of_a_slow_walk_mixes(shape):
     fit = bs.IntegratedCounts(slow_walk(*shape, 0.034), "x", walk="log").fit(**QUIET)
     assert fit.summary().loc["sd_walk", "ess_bulk"] > 1000
     assert np.quantile(fit.values["sd_walk"], 0.005) < 0.034 < np.quantile(fit.values["sd_walk"], 0.995)
+
+
+def test_a_gamma_walk_that_dies_is_sampled_cleanly_and_exactly():
+    y, prior = np.array([7, 9, 5, 6, 2, 3, 0, 1, 0, 0, 0, 0, 2, 1, *[0] * 25]), bs.Prior("LogNormal", mu=0, sigma=1)
+    priors = {"kappa": prior, "phi": bs.Prior("LogNormal", mu=np.log(4), sigma=0.001)}
+    counts = bs.Counts(pd.DataFrame({"count": y, "x": np.cos(np.arange(len(y)))}))
+    fit = bs.IntegratedCounts(counts, "x", level_0=8, priors=priors, ridge=1e6).fit(**QUIET)
+    assert not fit.record["retried"]
+    assert (fit.values["log_level"][..., -1] < -1e3).mean() > 0.9
+    grid = np.linspace(-3, 3.5, 14)
+    weights = softmax([oracle.dying_filter(y, np.exp(each), 8, 4).sum() - each**2 / 2 for each in grid])
+    drawn, mean = np.log(fit.values["kappa"]), weights @ grid
+    assert (drawn.mean(), drawn.std()) == pytest.approx((mean, np.sqrt(weights @ (grid - mean) ** 2)), abs=0.035)
 
 
 def test_the_scale_of_the_walk_mixes_on_van_killed():

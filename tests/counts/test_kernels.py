@@ -138,6 +138,40 @@ def test_the_guide_has_the_inverse_and_the_jacobian_that_it_claims(kind):
     assert place(variates)[-1] == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
 
 
+@pytest.mark.parametrize("options", [{}, {"level_0": 2.0}, {"condition_on": 0}], ids=str)
+def test_the_guide_follows_a_gamma_walk_through_death_and_revival(options):
+    y = [0, 0, 3, 1, 0, 0, 0, 0, 2, 1, np.nan, 0, 0, 0, 0, 0, 0, np.nan, 0, 0]
+    frame = pd.DataFrame({"count": y, "x": np.sin(np.arange(20))})
+    model = bs.IntegratedCounts(bs.Counts(frame), "x + lasting(x)", **options)
+    arguments, series = [np.array([[0.2, -0.1]]), np.array([1.5]), np.array([3.0])], model.guided_series
+
+    def white_density(variates):
+        """With its gradient, through the guide and the path's density."""
+        placed, work = guide.forward(*arguments, variates, series)
+        terms, slopes = walk.DENSITY.gradients([*arguments, placed[:-1].copy()], series, np.ones(len(variates)))
+        return terms.sum() + placed[-1], guide.backward(np.append(slopes[3], 1), *arguments, variates, series, work)[3]
+
+    lowest = []
+    for variates in np.random.default_rng(0).standard_normal((4, len(model.past_history))):
+        path = guide.forward(*arguments, variates, series)[0][:-1]
+        np.testing.assert_allclose(guide.inverse(*arguments, path, series), variates, atol=1e-8)
+        expected = numerical_gradient(lambda each: white_density(each)[0], variates)
+        np.testing.assert_allclose(white_density(variates)[1], expected, atol=1e-5)
+        lowest.append(path.min())
+    assert min(lowest) < -1e9
+    for size in (3.0, 13.0):  # levels that live on, out to the far tail
+        assert_gradients(guide.LAW.guide, [*arguments, np.full(len(variates), size)], series, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -1.0])
+@pytest.mark.parametrize("name", ["kappa", "phi", "beta"])
+def test_a_walk_s_simulator_returns_whatever_its_parameters(name, bad):
+    model, arguments, _ = walk_case("gamma", "negative_binomial")
+    arguments[["beta", "kappa", "phi"].index(name)][:] = bad
+    counts = model.free_run(arguments, np.random.default_rng(0))
+    assert ((counts >= 0) & (counts <= 1e12)).all()
+
+
 @pytest.mark.parametrize("level_0", [None, 9.0])
 @pytest.mark.parametrize(("kind", "family"), WALKS)
 def test_the_level_filter_matches_a_fine_grid(kind, family, level_0):
