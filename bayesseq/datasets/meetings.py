@@ -5,8 +5,8 @@ import re
 
 import pandas as pd
 
-from bayesseq.data.unpacking import read_text
 from bayesseq.data.turns import Turns
+from bayesseq.data.unpacking import read_text
 from bayesseq.datasets.fetching import fetch
 
 # A title and a surname in capitals, wherever they stand, with the typists' slips; or a voice without a name.
