@@ -195,7 +195,7 @@ def _model(file: Path, saved: dict[str, Any], own: xr.Dataset) -> Any:
 
 
 def _fit(file: Path, model: Any, record: dict[str, Any], own: xr.Dataset, tree: xr.DataTree) -> Fit:
-    def checked(name: str, array: xr.DataArray, shape: tuple[int, ...]) -> np.ndarray:
+    def checked(name: str, array: Any, shape: tuple[int, ...]) -> np.ndarray:
         if array.shape != shape or array.dtype != float or 0 in leading:
             raise _damaged(file, f"'{name}' does not fit the model")
         return array.data
