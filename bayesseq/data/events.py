@@ -1,6 +1,5 @@
 """Who addressed whom, and when."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -8,20 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import SessionData, warn_of_near_duplicates
+from bayesseq.data.base import SessionData
 from bayesseq.data.clock import SECONDS, Clock, as_option
+from bayesseq.data.event_checks import appearing, one_row_an_event, require_consistent, warn_of_doubts
 from bayesseq.data.files import read_table
-from bayesseq.data.records import Records, flags, key_columns
+from bayesseq.data.records import Records, key_columns
 from bayesseq.data.risk import Risk
 from bayesseq.data.table import Table, as_label, encode, sorted_labels
-from bayesseq.data.turns import SESSION_LIKE
-from bayesseq.errors import DataError, listing, require_choice, warn
+from bayesseq.errors import DataError, listing, require_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ACTORS = 20_000  # in one session
-ONE_RECEIVER = 'Give each receiver a row at the same time, and pass ties="simultaneous".'
 TIES = {
     "error": "none",
     "order": "taken one after another, as the rows stand",
@@ -119,13 +117,13 @@ class Events(SessionData):
         options |= {"ties": ties, "self_loops": self_loops, "directed": directed}
         options["at_risk"] = list(at_risk) if isinstance(at_risk, list | tuple) else at_risk
         options["everyone"] = as_label(everyone) if everyone is not None else options["broadcast"] and "everyone"
-        _require_consistent(options, main)
-        tables["main"], state = _one_row_an_event(main, options)
+        require_consistent(options, main)
+        tables["main"], state = one_row_an_event(main, options)
         self._load(tables, options, state)
         if len(self.main) < len(main) and self.roster_is_inferred:  # someone may appear only in the merged rows
             self.__dict__.clear()
-            self._load(tables | {"seats": _appearing(main, options)}, options, state | {"inferred_roster": True})
-        self._warn_of_doubts()
+            self._load(tables | {"seats": appearing(main, options)}, options, state | {"inferred_roster": True})
+        warn_of_doubts(self)
 
     def _order(self, main: Table) -> np.ndarray | None:
         column, unit = self.options["time"], self.options["time_unit"]
@@ -161,7 +159,7 @@ class Events(SessionData):
 
     def _seat_actors(self) -> None:
         main, options, everyone = self.main, self.options, self.options["everyone"]
-        coded = {role: encode(main[options[role]]) for role in ("sender", "receiver")}
+        coded = {role: main.codes(options[role]) for role in ("sender", "receiver")}
         for role, (codes, _) in coded.items():
             advice = " An event to the whole group needs a label, named by everyone=." * (role == "receiver")
             main.refuse(codes < 0, options[role], f"the {role} is missing. Fill it in, or remove the row.{advice}")
@@ -230,42 +228,6 @@ class Events(SessionData):
             raise DataError(f"{argument}='{given}' is no column with one value a session. Add it to sessions=.")
         (time,) = self.clock.read(Table(pd.DataFrame({argument: [given]}), f"{argument}={given!r}"), argument)
         return np.full(self.n_sessions, time)
-
-    def _warn_of_doubts(self) -> None:
-        options = self.options
-        warn_of_near_duplicates(self.actors, "actors")
-        warn_of_near_duplicates(self.session_names, "sessions")
-        if options["session"] is None and (column := self.main.find(*SESSION_LIKE)) and self.main[column].nunique() > 1:
-            warn(f"All events count as one session. If '{column}' names the sessions, pass session='{column}'.")
-        roster = set(self.actors)
-        if joined := [
-            a for a in self.actors if a not in (parts := re.split(r"\s*[,;|]\s*", a)) and roster >= set(parts)
-        ]:
-            warn(f"'{joined[0]}' counts as one actor, but looks like a list of several. {ONE_RECEIVER}")
-        if self.has_group and not (self.receiver_of == self.sizes[self.session_of]).any():
-            warn(f"No event goes to '{options['everyone']}', yet the group is at risk. Check everyone= or broadcast=.")
-        if dyads := self.tables.get("dyads"):
-            known = {*self.actors, options["everyone"]}
-            if actors := self.tables.get("actors"):
-                known |= set(actors.labels(key_columns(self, actors, "actor")[0]))
-            named = {label for key in key_columns(self, dyads, "dyad") for label in encode(dyads[key])[1]}
-            if named - known:
-                warn(
-                    f"{dyads.source} names {listing(sorted_labels(named - known))}, who are on no roster, so those "
-                    "rows are not used. List them in actors=, or remove the rows."
-                )
-        for session in range(self.n_sessions) if options["time"] else ():
-            first, last = self.starts[session : session + 2]
-            times = np.unique(np.r_[self.start[session], self.times[first:last], self.end[session]])
-            gaps = np.diff(times[~np.isnan(times)])
-            # Among few events, a gap of a fifth comes by chance.
-            if len(gaps) > 1 and gaps.max() > gaps.sum() * max(0.2, 1 - (1e-4 / len(gaps)) ** (1 / (len(gaps) - 1))):
-                row = min(first + np.searchsorted(self.times[first:last], times[gaps.argmax() + 1]), last - 1)
-                warn(
-                    f"One gap, next to {self.main.place(row, options['time'])}, is {gaps.max() / gaps.sum():.0%} of "
-                    "its session. Check for impossible times and check start= and end=, or split the session there."
-                )
-                break
 
     @property
     def has_group(self) -> bool:
@@ -374,44 +336,3 @@ class Events(SessionData):
 
         require_choice("kind", kind, ["both", "network", "timeline"], DataError)
         return plot_events(self.select([self.session_names[0] if session is None else session]), kind, label)
-
-
-def _require_consistent(options: dict[str, Any], main: Table) -> None:
-    if options["sender"] == options["receiver"]:
-        raise DataError(f"sender= and receiver= both name '{options['sender']}'. Name two columns.")
-    receivers = main[options["receiver"]]
-    if receivers.dtype == object:
-        listed = receivers.map(pd.api.types.is_list_like)
-        main.refuse(listed, options["receiver"], f"{{value}} is a list. {ONE_RECEIVER}")
-    if not options["directed"] and options["everyone"] is not None:
-        raise DataError("An event to everyone has a direction. Drop directed=False, or everyone= and broadcast=.")
-    timed = [name for name in ("start", "end", "broadcast") if options[name] is not None]
-    timed += ['ties="simultaneous"'] * (options["ties"] == "simultaneous")
-    if timed and options["time"] is None:
-        raise DataError(f"{timed[0]} needs times, and {main.source} has no column 'time'. Name one with time=.")
-
-
-def _appearing(main: Table, options: dict[str, Any]) -> Table:
-    roles = [main[options[role]].map(as_label, na_action="ignore") for role in ("sender", "receiver")]
-    sessions = {options["session"]: np.tile(main.labels(options["session"]), 2)} if options["session"] else {}
-    seats = pd.DataFrame({"actor": np.concatenate(roles), **sessions}).dropna().drop_duplicates()
-    return Table(seats[seats["actor"] != ""], "the roster")
-
-
-def _one_row_an_event(main: Table, options: dict[str, Any]) -> tuple[Table, dict[str, Any]]:
-    """Merge each broadcast's rows and drop self-loops, as asked. Returns what to tell the user too."""
-    state: dict[str, Any] = {}
-    sender, receiver = options["sender"], options["receiver"]
-    if options["broadcast"]:
-        marked = flags(main, options["broadcast"])
-        keys = [main.labels(key) for key in (sender, options["session"]) if key]
-        repeated = pd.DataFrame(dict(enumerate([*keys, main.moments(options["time"]).array, marked]))).duplicated()
-        main = main.assign({receiver: main[receiver].astype(object).mask(marked, options["everyone"])})
-        main = main.assign({receiver: main.labels(receiver)}).take(np.flatnonzero(~(marked & repeated)))
-        state["broadcasts"] = [int(marked.sum()), int((marked & ~repeated).sum())]
-    if options["self_loops"] == "drop":
-        loops = main.labels(sender) == main.labels(receiver)
-        if loops.all():
-            raise DataError(f'Every row of {main.source} is a self-loop. Check the columns, or use self_loops="keep".')
-        main, state["dropped_loops"] = main.take(np.flatnonzero(~loops)), int(loops.sum())
-    return main, state

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,11 @@ from bayesseq.relational.scope import Scope
 from bayesseq.workflow.model import Model
 
 INTERCEPT_SD = 5.0  # about the log of the average rate, which strong effects leave far above a quiet pair's
+READINGS = {
+    False: "a window's edge splits a wait, and recency counts back from the latest event. "
+    'This differs from remstats, which read_at="end" reproduces',
+    True: "windows and recency are read at the end of each wait, as in remstats, which biases their coefficients",
+}
 FIXED_ATTRIBUTES = ("name", "full_name", "character", "email", "female", "male", "sex", "gender", "race", "born")
 
 
@@ -35,10 +40,17 @@ class EventModel(Model):
     data: Events
     nested: ClassVar[bool]  # the sender is chosen first, and then the receiver
 
-    def __init__(self, events: Events, *, timing: str, condition_on: int, **options: Any) -> None:
+    def __init__(self, events: Events, *, timing: str, condition_on: int, read_at: str, **options: Any) -> None:
         require_choice("timing", timing, ["ordinal", "interval"])
-        super().__init__(events, timing=timing, condition_on=require_count("condition_on", condition_on, 0), **options)
+        require_choice("read_at", read_at, ["start", "end"])
+        condition_on = require_count("condition_on", condition_on, 0)
+        super().__init__(events, timing=timing, condition_on=condition_on, read_at=read_at, **options)
         self._warn_of_shared_labels()
+
+    @classmethod
+    def reopened(cls, data: Any, options: dict[str, Any], learned: dict[str, Any]) -> Self:
+        """Fits that were saved without `read_at` were read at the end."""
+        return super().reopened(data, {"read_at": "end"} | options, learned)
 
     @abstractmethod
     def read_design(self, scope: Scope) -> Design:
@@ -47,6 +59,10 @@ class EventModel(Model):
     @property
     def interval(self) -> bool:
         return self.options["timing"] == "interval"
+
+    @property
+    def _ages_during_waits(self) -> bool:
+        return self.interval and any(each.ages for each in self.process.program.statistics)
 
     @cached_property
     def _plain_design(self) -> Design:
@@ -58,7 +74,8 @@ class EventModel(Model):
     def process(self) -> Process:
         design = self._plain_design
         program = Program(self.data, [each.features for each in design.coefficients], design.offsets, self.nested)
-        return Process(program, self.options["condition_on"], self.interval)
+        foresees = not self.interval or self.options["read_at"] == "end"
+        return Process(program, self.options["condition_on"], self.interval, foresees)
 
     @cached_property
     def design(self) -> Design:
@@ -202,10 +219,8 @@ class EventModel(Model):
             closed = "the wait from the last event to end= counts with that event"
             lines.append("observation stops at the last event" if np.isnan(events.end).all() else closed)
         statistics = process.program.statistics
-        if self.interval and any(
-            each.kind == h.LAST or (each.memory and each.memory.oldest < np.inf) for each in statistics
-        ):
-            lines.append("windows and recency are read at the end of each wait; simulated waits read them at its start")
+        if self._ages_during_waits:
+            lines.append(READINGS[process.foresees])
         if context := {each.name.partition("\n")[0] for each in statistics if each.kind == h.CONTEXT}:
             lines.append(f"taken to be set before their own event: {listing(sorted(context))}")
         return lines + replicates.describe(self.column_rules)

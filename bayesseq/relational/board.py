@@ -1,4 +1,4 @@
-"""The board: every feature's current value for every pair, and the index that records how it changes.
+"""The board: every feature's current value for every pair.
 
 A feature is the sum of up to four *parts*: a constant, one by sender, one by receiver and one by cell. A participation
 shift or a degree thus changes a few numbers an event, not a row of the matrix. What would change everywhere (decay,
@@ -12,14 +12,15 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 
-# Helpers allocate nothing and are called only from kernels, which spares them reference counts and wrappers.
-helper = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, cache=False)
+# Helpers are called only from kernels and neither make nor return arrays, which spares them reference counts.
+_HELPER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "cache": False}
+helper = kernel(**_HELPER)
+inlined = kernel(**_HELPER, forceinline=True)  # for hot loops, as a call copies every array's description
 
 HEAD, SENDER, RECEIVER, CELL = range(4)  # the parts. A feature's first columns say which it has
 MAPPED, RECENCY, NO_GROUP, BY_ROW, TRANSIENT, TERM, KIND, VARIANT, SCALING, MEMORY, SOURCE, OTHER = range(4, 16)
 SCALE, SHIFT, CLOCK, HEAD_SIZE = 1, 2, 3, 4  # the head begins with the constant
 STEADY, ON_SENDER, ON_RECEIVER, ON_PAIR = range(4)  # a term's side, in its first column; its features follow
-INTERVAL, NESTED, GROUP, FLIPPED, STREAMED = range(5)  # the settings
 
 
 class Board(NamedTuple):
@@ -28,34 +29,6 @@ class Board(NamedTuple):
     value: np.ndarray
     n: int  # senders
     m: int  # receivers: one more, if the group is among them
-
-
-class EventIndex(NamedTuple):
-    """A *moment* is a stretch of time with one set of rates, closed by any events that happen together."""
-
-    settings: np.ndarray
-    features: np.ndarray
-    terms: np.ndarray
-    coefficient_term: np.ndarray
-    multiplier: np.ndarray  # sessions by coefficients: the product of their session-level factors
-    offset: np.ndarray  # sessions by terms
-    sessions: np.ndarray  # the number of actors, the first moment and the first unit, with a closing row
-    moments: np.ndarray  # the first change, the first event and the unit (-1 for history), with a closing row
-    waits: np.ndarray  # by moment
-    events: np.ndarray  # sender and receiver
-    changes: np.ndarray  # 4 * feature + part, and the place in that part
-    new_values: np.ndarray
-    # The same, compiled by `taping`. Empty where terms change too widely.
-    tape_bounds: np.ndarray
-    tape_entries: np.ndarray
-    tape_values: np.ndarray
-    tape_changes: np.ndarray
-    tape_lifts: np.ndarray
-    tape_states: np.ndarray
-    tape_reads: np.ndarray
-    tape_waits: np.ndarray
-    tape_weights: np.ndarray
-    tape_events: np.ndarray
 
 
 @kernel
@@ -69,6 +42,30 @@ def new_board(features: np.ndarray, n: int, m: int) -> Board:
     return Board(features, starts, np.zeros(size), n, m)
 
 
+class Log(NamedTuple):
+    changes: np.ndarray
+    new_values: np.ndarray
+    cursor: np.ndarray  # the number of changes, which may pass the room for them; and how many were followed
+
+
+@inlined
+def put(board: Board, log: Log, f: int, part: int, place: int, value: float) -> None:
+    slot = board.starts[f, part] + place
+    if board.value[slot] != value:
+        board.value[slot], c = value, log.cursor[0]
+        if c < len(log.new_values):
+            log.changes[c, 0], log.changes[c, 1], log.new_values[c] = 4 * f + part, place, value
+        log.cursor[0] = c + 1
+
+
+@helper
+def has_changed(log: Log, f: int) -> bool:
+    found = False
+    for c in range(log.cursor[1], min(log.cursor[0], len(log.new_values))):
+        found |= log.changes[c, 0] >> 2 == f
+    return found
+
+
 @helper
 def replay(board: Board, changes: np.ndarray, new_values: np.ndarray, first: int, last: int, stale: np.ndarray) -> None:
     """Apply these changes, and mark their features."""
@@ -78,14 +75,14 @@ def replay(board: Board, changes: np.ndarray, new_values: np.ndarray, first: int
         stale[f] = True
 
 
-@helper
+@inlined
 def raw_at(board: Board, f: int, i: int, j: int) -> float:
     starts, value = board.starts, board.value
     cell = value[starts[f, CELL] + i * board.m + j] if starts[f, CELL] else 0.0
     return value[starts[f, HEAD]] + value[starts[f, SENDER] + i] + value[starts[f, RECEIVER] + j] + cell
 
 
-@helper
+@inlined
 def value_at(board: Board, f: int, i: int, j: int) -> float:
     """For a feature that is neither a recency nor standardised by row."""
     if j == board.n and board.features[f, NO_GROUP]:
@@ -157,14 +154,15 @@ def count_open(board: Board, counts: np.ndarray) -> float:
     """Fill in how many receivers each sender has at risk, and return the total."""
     total = 0.0
     for i in range(board.n):
-        counts[i] = 0.0
+        count = 0
         for j in range(board.m):
-            counts[i] += raw_at(board, 0, i, j) == 0.0
-        total += counts[i]
+            count += raw_at(board, 0, i, j) == 0.0
+        counts[i] = count
+        total += count
     return total
 
 
-@helper
+@inlined
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
     for k in range(len(first)):
@@ -172,13 +170,13 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
     return total
 
 
-@helper
+@inlined
 def add_times(total: np.ndarray, factor: float, values: np.ndarray) -> None:
     for k in range(len(total)):
         total[k] += factor * values[k]
 
 
-@helper
+@inlined
 def fill(array: np.ndarray, value: float) -> None:
     for k in range(len(array)):
         array[k] = value

@@ -9,8 +9,9 @@ from bayesseq.core.kernel import kernel
 from bayesseq.data.events import Events
 from bayesseq.errors import ModelError, require_memory
 from bayesseq.relational.base import EventModel
-from bayesseq.relational.board import Board, EventIndex
-from bayesseq.relational.dense import Sheet, advance, board_for, new_sheet, refresh
+from bayesseq.relational.board import Board
+from bayesseq.relational.index import EventIndex, advance, board_for
+from bayesseq.relational.sheet import Sheet, new_sheet, refresh
 
 
 @kernel

@@ -12,7 +12,15 @@ from bayesseq.relational.models import ActorOriented, RelationalEvents
 
 
 def relational_events(
-    name: str, events: Events, formula: str, *, beta: Any, timing: Any = "ordinal", condition_on: int = 0, **kwargs: Any
+    name: str,
+    events: Events,
+    formula: str,
+    *,
+    beta: Any,
+    timing: Any = "ordinal",
+    condition_on: int = 0,
+    read_at: Any = "start",
+    **kwargs: Any,
 ) -> Any:
     """Add `events` to the enclosing `pm.Model` as an observed variable.
 
@@ -26,7 +34,8 @@ def relational_events(
         For PyMC, such as `dims`. `observed` defaults to a row for each event or simultaneous set: any wait, and then
         each sender's and receiver's place on the roster, padded with -1. With `observed=None` the variable is free.
     """
-    return _observe(name, RelationalEvents(events, formula, timing=timing, condition_on=condition_on), beta, kwargs)
+    model = RelationalEvents(events, formula, timing=timing, condition_on=condition_on, read_at=read_at)
+    return _observe(name, model, beta, kwargs)
 
 
 def actor_oriented(
@@ -38,12 +47,12 @@ def actor_oriented(
     beta: Any,
     timing: Any = "ordinal",
     condition_on: int = 0,
+    read_at: Any = "start",
     **kwargs: Any,
 ) -> Any:
     """As `RelationalEvents`. `beta` holds the sender part's coefficients, and then the receiver part's."""
-    return _observe(
-        name, ActorOriented(events, sender, receiver, timing=timing, condition_on=condition_on), beta, kwargs
-    )
+    model = ActorOriented(events, sender, receiver, timing=timing, condition_on=condition_on, read_at=read_at)
+    return _observe(name, model, beta, kwargs)
 
 
 def _observe(name: str, model: EventModel, beta: Any, options: dict[str, Any]) -> Any:

@@ -10,13 +10,14 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
-from bayesseq.relational import tape
-from bayesseq.relational.board import INTERVAL, TRANSIENT, EventIndex, add_times, dot, fill
-from bayesseq.relational.dense import normalise
-from bayesseq.relational.kernels import add_by_coefficient, term_coefficients
+from bayesseq.relational.board import TRANSIENT, add_times, dot, fill
+from bayesseq.relational.index import INTERVAL, EventIndex, Ledger, Tape, piece
+from bayesseq.relational.kernels import add_by_coefficient, scaled, term_coefficients
+from bayesseq.relational.sheet import normalise
+from bayesseq.relational.tape import unwind
 
 ROUNDING = 1e-12  # of the running sums, as a share of a session's whole exposure
-MOST_SIZE = 4  # numbers for each entry of the tape, beyond which the tape is cheaper
+MOST_SIZE = 8  # numbers for each entry of the tape, beyond which the tape is cheaper
 
 
 class Exposures(NamedTuple):
@@ -62,59 +63,42 @@ def forward(beta: np.ndarray, index: Exposures) -> tuple[np.ndarray, np.ndarray]
     return total, d_beta
 
 
-@kernel
-def backward(cotangent: np.ndarray, beta: np.ndarray, index: Exposures, d_beta: np.ndarray) -> tuple[np.ndarray]:
-    result = np.zeros(beta.shape)
-    if cotangent[0]:
-        add_times(result.ravel(), cotangent[0], d_beta.ravel())
-    return (result,)
-
-
-score = Score(forward, backward, Exposures, arguments=(2,), work=(2,))
+score = Score(forward, scaled, Exposures, arguments=(2,), work=(2,))
 
 
 @kernel(_nrt=False)
-def _unwind(changes: np.ndarray, d_sums: np.ndarray) -> None:
-    tape.unwind(changes, d_sums)
+def _unwind(line_starts: np.ndarray, steps: np.ndarray, d_sums: np.ndarray) -> None:
+    unwind(line_starts, steps, d_sums)
 
 
 def total(index: EventIndex) -> tuple[Score, Exposures] | None:
     """For `Likelihood.total`, if the model is timed, has a tape, and gains by it."""
-    bounds = index.tape_bounds
-    if not (index.settings[INTERVAL] and len(bounds) and len(index.terms)):
+    if not (index.settings[INTERVAL] and len(index.tape_bounds) and len(index.terms)):
         return None
     lasting = np.flatnonzero(index.features[index.terms[:, 1], TRANSIENT] == 0)
-    transient = [np.unique(lifts[lifts > 0]) for lifts in np.split(index.tape_lifts, bounds[1:-1, tape.LIFTS])]
-    size = np.diff(bounds[:, tape.PATTERNS]) @ [len(lasting) + len(each) for each in transient]
-    if size > min(MOST_SIZE * bounds[-1].sum(), 2e7):
+    pieces = [(piece(index, Ledger, s), piece(index, Tape, s)) for s in range(len(index.sessions) - 1)]
+    size = sum(int(tape.line_starts[0]) * (len(lasting) + len(ledger.rows) - 1) for ledger, tape in pieces)
+    if size > min(MOST_SIZE * (len(index.tape_steps) + len(index.tape_reads) + len(index.tape_entries)), 2e7):
         return None
-    observed, sizes, numbers = zip(
-        *(_session(index, s, lasting, each) for s, each in enumerate(transient)), strict=True
-    )
-    starts = np.cumsum([0, *map(len, numbers)])[:-1]
-    tables = np.array(observed), lasting, np.column_stack([sizes, starts]), np.concatenate(numbers)
+    sizes, numbers = zip(*(_session(*each, lasting) for each in pieces), strict=True)
+    starts, observed = np.cumsum([0, *map(len, numbers)])[:-1], index.tape_observed.reshape(len(pieces), -1)
+    tables = observed, lasting, np.column_stack([sizes, starts]), np.concatenate(numbers)
     return score, Exposures(index.coefficient_term, index.multiplier, index.offset, *tables)
 
 
-def _session(
-    index: EventIndex, s: int, lasting: np.ndarray, transient: np.ndarray
-) -> tuple[np.ndarray, tuple[int, int], np.ndarray]:
-    own = [slice(*each) for each in index.tape_bounds[s : s + 2].T]
-    n, changes = own[tape.PATTERNS].stop - own[tape.PATTERNS].start, index.tape_changes[own[tape.CHANGES]]
-    x = np.zeros((n, len(index.terms)))
-    x[tuple(index.tape_entries[own[tape.ENTRIES]].T)] = index.tape_values[own[tape.ENTRIES]]
-    states, reads = index.tape_states[own[tape.STATES]], index.tape_reads[own[tape.READS]]
-    time = np.bincount(index.tape_waits[own[tape.WAITS], 1], index.tape_weights[own[tape.WAITS]], len(states))
-    (slot, lift), time = np.concatenate([states, reads[:, :2]]).T, np.append(time, time[reads[:, 2]])
-    exposure = np.empty((len(transient), n))
-    for row, pattern in zip(exposure, transient, strict=True):
-        signs = (index.tape_lifts[own[tape.LIFTS]] == pattern) @ np.array([1.0, -1.0, -1.0, 1.0])
-        d_sums = np.bincount(slot, time * signs[lift], n + 3 * len(changes))
-        _unwind(changes, d_sums)
-        row[:] = d_sums[:n]
+def _session(ledger: Ledger, tape: Tape, lasting: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
+    n, n_terms = tape.line_starts[0], len(tape.observed)
+    x = np.zeros((n_terms, n))
+    x[np.repeat(np.arange(n_terms), np.diff(tape.term_starts)), tape.entries] = tape.values
+    lift, time = np.repeat(np.arange(len(ledger.lifts)), np.diff(tape.lift_starts)), tape.exposure[tape.reads[:, 1]]
+    exposure = np.empty((len(ledger.rows) - 1, n))
+    for row, own in enumerate(exposure, 1):
+        signs = (ledger.lifts == row) @ np.array([1.0, -1.0, -1.0, 1.0])
+        d_sums = np.bincount(tape.reads[:, 0], time * signs[lift], tape.line_starts[-1])
+        _unwind(tape.line_starts, tape.steps, d_sums)
+        own[:] = d_sums[:n]
     exposure[:, 0] = 0.0
-    exposure[exposure < ROUNDING * time[: len(states)].sum()] = 0.0
+    exposure[exposure < ROUNDING * tape.exposure.sum()] = 0.0
     used = exposure.any(axis=0)
-    observed = np.bincount(index.tape_events[own[tape.EVENTS], 1:].ravel(), minlength=n) @ x
-    numbers = [x[np.ix_(used, lasting)].T, exposure[:, used], x[transient]]
-    return observed, (int(used.sum()), len(transient)), np.concatenate([each.ravel() for each in numbers])
+    numbers = [x[np.ix_(lasting, used)], exposure[:, used], ledger.rows[1:]]
+    return (int(used.sum()), len(exposure)), np.concatenate([each.ravel() for each in numbers])

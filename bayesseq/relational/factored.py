@@ -1,146 +1,47 @@
-"""Rates as an outer actor's factor, times an inner actor's, times a cell's weight: a cost by actors, not by pairs.
-
-It suits terms of one actor that change everywhere, such as shares of degree. `lines` holds each outer actor's running
-sum of weights times inner factors. For the gradient, a cell's *mass* (its expected events so far, less the observed)
-is `settled + weight * factor * pending`. A steady statistic then needs the mass only when it changes, and at the end.
-"""
-
-from typing import NamedTuple
+"""The likelihood and its gradient in one pass over a ledger. It suits many actors, and terms of one that drift."""
 
 import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp
+from bayesseq.relational import lifts
 from bayesseq.relational.board import (
     CELL,
-    FLIPPED,
     HEAD,
-    ON_RECEIVER,
-    ON_SENDER,
     RECEIVER,
     SENDER,
+    STEADY,
     TERM,
+    TRANSIENT,
     Board,
-    EventIndex,
     add_times,
     dot,
     fill,
     helper,
-    raw_at,
-    term_line,
+    new_board,
 )
-from bayesseq.relational.dense import board_for, cost, normalise
+from bayesseq.relational.index import CELLS, FLIPPED, GROUP, READS, SIDES, EventIndex, Ledger, cost, ledger_of
+from bayesseq.relational.lifts import D_LOGIT, LEAST_SHARE, MOST_LOGIT, SIZE
+from bayesseq.relational.running_sums import (
+    FACTOR,
+    LEVEL,
+    LOGIT,
+    MASS,
+    NEXT,
+    SHARE,
+    Sums,
+    change_cells,
+    expect,
+    inner_mass,
+    renew,
+    set_inner_factor,
+    settle,
+    total_rate,
+)
+from bayesseq.relational.sheet import normalise, side_logits
 
-MOST_LOGIT, LEAST_TOTAL = 250.0, 1e-100  # beyond these, the session is left to the dense sweep
-LEAST_SHARE_OF_PEAK, MOST_PENDING = 1e-4, 1e5  # beyond these, the running sums would lose digits, and are renewed
-
-
-class Sums(NamedTuple):
-    weight: np.ndarray  # inner by outer actors
-    settled: np.ndarray
-    factor: np.ndarray  # by inner actor
-    inner_mass: np.ndarray
-    lines: np.ndarray  # by outer actor
-    peak: np.ndarray
-    pending: np.ndarray
-
-
-class Logits(NamedTuple):
-    steady: np.ndarray  # by part: the constant, the senders' and the receivers'
-    cells: np.ndarray  # inner by outer actors
-    inner: np.ndarray
-    inner_factor: np.ndarray
-    outer: np.ndarray
-    outer_share: np.ndarray
-
-
-@helper
-def _settle(sums: Sums) -> None:
-    """Move all that is pending to the cells, and note how much each inner actor gets."""
-    pending = sums.pending
-    for k in range(len(sums.factor)):
-        weight, settled, factor, total = sums.weight[k], sums.settled[k], sums.factor[k], 0.0
-        for o in range(len(pending)):
-            mass = weight[o] * factor * pending[o]
-            settled[o] += mass
-            total += mass
-        sums.inner_mass[k] = total
-    fill(pending, 0.0)
-
-
-@helper
-def _renew(sums: Sums) -> None:
-    fill(sums.lines, 0.0)
-    for k in range(len(sums.factor)):
-        add_times(sums.lines, sums.factor[k], sums.weight[k])
-    for o in range(len(sums.lines)):
-        sums.peak[o] = sums.lines[o]
-
-
-@helper
-def _set_factor(sums: Sums, k: int, factor: float) -> None:
-    step, weight, settled = factor - sums.factor[k], sums.weight[k], sums.settled[k]
-    if abs(step * dot(weight, sums.pending)) > MOST_PENDING:
-        _settle(sums)
-    sums.factor[k] = factor
-    lines, peak, pending = sums.lines, sums.peak, sums.pending
-    for o in range(len(weight)):
-        settled[o] -= weight[o] * step * pending[o]
-        lines[o] += weight[o] * step
-        peak[o] = lines[o] if lines[o] > peak[o] else peak[o]
-
-
-@helper
-def _line_mass(sums: Sums, place: int, inner: bool) -> float:
-    total = 0.0
-    if inner:
-        for mass in sums.settled[place]:
-            total += mass
-        return total + sums.factor[place] * dot(sums.weight[place], sums.pending)
-    for k in range(len(sums.factor)):
-        total += sums.settled[k, place] + sums.weight[k, place] * sums.factor[k] * sums.pending[place]
-    return total
-
-
-@helper
-def side_logits(
-    board: Board, terms: np.ndarray, theta: np.ndarray, part: int, level: np.ndarray, x: np.ndarray, out: np.ndarray
-) -> None:
-    """The senders' or receivers' logits. Their drifting terms are left in `x`, whose last row is scratch."""
-    barred = board.value[board.starts[0, part] :]
-    for k in range(len(out)):
-        out[k] = -np.inf if barred[k] else level[k]
-    for t in range(len(terms)):
-        if terms[t, 0] == (ON_SENDER if part == SENDER else ON_RECEIVER):
-            term_line(board, terms[t], -1 if part == SENDER else 0, x[t, : len(out)], x[len(terms)])
-            add_times(out, theta[t], x[t])
-
-
-@helper
-def _change_cells(sums: Sums, cells: np.ndarray, weights: np.ndarray) -> bool:
-    """`weights` holds the new logits of the `cells`, each an inner and an outer actor. False if out of range."""
-    weight, settled, factor, lines, peak, pending = (
-        sums.weight,
-        sums.settled,
-        sums.factor,
-        sums.lines,
-        sums.peak,
-        sums.pending,
-    )
-    too_high = 0
-    for c in range(len(weights)):
-        too_high += not weights[c] < MOST_LOGIT
-        weights[c] = exp(weights[c])
-    for c in range(0 if too_high else len(weights)):
-        k, o = cells[c, 0], cells[c, 1]
-        step = (weights[c] - weight[k, o]) * factor[k]
-        if abs(step * pending[o]) > MOST_PENDING:
-            _settle(sums)
-        weight[k, o] = weights[c]
-        settled[k, o] -= step * pending[o]
-        lines[o] = line = lines[o] + step
-        peak[o] = line if line > peak[o] else peak[o]
-    return not too_high
+LEAST_TOTAL = 1e-100  # below this, the session is left to the dense sweep
+MOST_RENEWED = 1e10  # cells, after which coefficients that keep spoiling the sums are given up
 
 
 @kernel
@@ -148,110 +49,130 @@ def sweep(
     index: EventIndex, s: int, theta: np.ndarray, cotangent: np.ndarray, pointwise: np.ndarray, d_theta: np.ndarray
 ) -> bool:
     """As `dense.sweep`. Returns False, with its work half done, if the rates are out of range."""
-    board, most = board_for(index, s), 0
-    n_inner, n_outer = (board.n, board.m) if index.settings[FLIPPED] else (board.m, board.n)
-    for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
-        most = max(most, index.moments[moment + 1, 0] - index.moments[moment, 0])
-    by_inner, by_outer, cells = np.zeros((4, n_inner)), np.zeros((5, n_outer)), np.zeros((3, n_inner, n_outer))
-    sums = Sums(cells[0], cells[1], by_inner[0], by_inner[1], by_outer[0], by_outer[1], by_outer[2])
-    fill(sums.weight.ravel(), 1.0)
-    logits = Logits(np.zeros((3, board.m)), cells[2], by_inner[2], by_inner[3], by_outer[3], by_outer[4])
-    room = (np.zeros((len(theta) + 1, board.m + 4)), np.empty((most, 2), np.uint32), np.empty(most))
-    return _sweep(index, s, board, sums, logits, room, theta, cotangent, pointwise, d_theta)
+    ledger, features, n = ledger_of(index, s), index.features.copy(), index.sessions[s, 0]
+    for f in range(len(features)):
+        features[f, CELL] = 0
+    board, marks, moves, most_reads = new_board(features, n, n + index.settings[GROUP]), ledger.marks, 0, 0
+    for k in range(len(marks) - 2):
+        moves += marks[k + 1, SIDES] > marks[k, SIDES] and marks[k, READS] > 0
+        most_reads = max(most_reads, marks[k + 1, READS] - np.int64(marks[k, READS]))
+    resting = moves * n < len(marks)
+    for t in range(len(theta)):
+        resting &= index.terms[t, 0] == STEADY
+    shape = (n, board.m) if index.settings[FLIPPED] else (board.m, n)
+    sums = Sums(np.ones(shape), np.zeros(shape), np.zeros((9, shape[0])), np.zeros((9, shape[1])), np.zeros(3), resting)
+
+    atoms, work = np.zeros((len(ledger.atom_term), 2)), np.empty((6, max(len(ledger.rows), len(ledger.lifts))))
+    for a, t in enumerate(ledger.atom_term):
+        atoms[a, 0] = exp(theta[t] * ledger.atom_step[a]) if t < len(theta) else -1.0
+    room = atoms, work, np.zeros((len(theta) + 1, board.m + 4)), np.empty(most_reads)
+    if not lifts.weigh(ledger.rows, ledger.lifts, theta, work):
+        return False
+    return _sweep(index, s, ledger, board, sums, room, theta, cotangent, pointwise, d_theta)
 
 
 @helper
 def _sweep(
     index: EventIndex,
     s: int,
+    ledger: Ledger,
     board: Board,
     sums: Sums,
-    logits: Logits,
-    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     theta: np.ndarray,
     cotangent: np.ndarray,
     pointwise: np.ndarray,
     d_theta: np.ndarray,
 ) -> bool:
-    terms, changes, flipped, (x, cells, weights) = index.terms, index.changes, index.settings[FLIPPED] != 0, room
-    value, starts, m = board.value, board.starts, np.uint32(board.m)
-    outer, inner = (RECEIVER, SENDER) if flipped else (SENDER, RECEIVER)
-    levels, cell_level, inner_logit, factor, outer_logit, share = logits
-    weight, settled, pending, lines = sums.weight, sums.settled, sums.pending, sums.lines
-    inner_drifts, total_mass = False, 0.0
+    terms, marks, flipped, (atoms, work, x, seen) = index.terms, ledger.marks, index.settings[FLIPPED] != 0, room
+    inner, outer, (outer_part, inner_part) = (
+        sums.inner,
+        sums.outer,
+        (RECEIVER, SENDER) if flipped else (SENDER, RECEIVER),
+    )
+    first_event, log_scale, renewed, begun = index.moments[index.sessions[s, 1], 1], 0.0, 0, False
+    drifting, moved = 0, SENDER | RECEIVER  # sides, as bits
     for t in range(len(terms)):
-        inner_drifts |= terms[t, 0] == inner
+        drifting |= terms[t, 0]
 
-    for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
-        count, inner_moved = np.uint64(0), inner_drifts or moment == index.sessions[s, 1]
-        for c in range(np.uint64(index.moments[moment, 0]), np.uint64(index.moments[moment + 1, 0])):
-            f, part, place = np.uint64(changes[c, 0] >> 2), np.uint64(changes[c, 0] & 3), changes[c, 1]
-            t, slot = index.features[f, TERM], np.uint64(starts[f, part] + place)
-            step, value[slot] = index.new_values[c] - value[slot], index.new_values[c]
-            if part != CELL:
-                inner_moved |= part == inner
-                if t >= 0:
-                    levels[part, place] += theta[t] * step
-                    d_theta[t] += step * (total_mass if part == HEAD else _line_mass(sums, place, part == inner))
-            elif t >= 0 or f == 0:
-                i, j = place // m, place % m
-                k, o = (i, j) if flipped else (j, i)
-                if t >= 0:
-                    cell_level[k, o] += theta[t] * step
-                    d_theta[t] += step * (settled[k, o] + weight[k, o] * sums.factor[k] * pending[o])
-                cells[count, 0], cells[count, 1] = k, o
-                weights[count] = -np.inf if value[np.uint64(starts[0, CELL] + place)] else cell_level[k, o]
-                count += np.uint64(1)
-        if not _change_cells(sums, cells, weights[:count]):
-            return False
-        if inner_moved:
-            side_logits(board, terms, theta, inner, levels[inner], x, inner_logit)
-            too_high = 0
-            for a in range(len(factor)):
-                factor[a] = exp(inner_logit[a])
-                too_high += not inner_logit[a] < MOST_LOGIT
-            if too_high:
-                return False
-            for a in range(len(factor)):
-                if inner_drifts:
-                    sums.factor[a] = factor[a]
-                elif factor[a] != sums.factor[a]:
-                    _set_factor(sums, a, factor[a])
+    for step in range(len(marks) - 2):
+        if sums.resting and begun and marks[step + 1, SIDES] > marks[step, SIDES]:
+            settle(sums)
+        for c in ledger.sides[marks[step, SIDES] : marks[step + 1, SIDES]]:
+            f, part, place = index.changes[c, 0] >> 2, index.changes[c, 0] & 3, index.changes[c, 1]
+            t, slot, moved = index.features[f, TERM], board.starts[f, part] + place, moved | part
+            change, board.value[slot] = index.new_values[c] - board.value[slot], index.new_values[c]
+            if t >= 0 and not index.features[f, TRANSIENT] and part != HEAD:
+                (inner if part == inner_part else outer)[LEVEL, place] += theta[t] * change
+                if begun:
+                    d_theta[t] += change * (inner_mass(sums, place) if part == inner_part else outer[MASS, place])
+        moment = index.sessions[s, 1] + step
         unit = index.moments[moment, 2]
         if unit < 0:
             continue
-
-        side_logits(board, terms, theta, outer, levels[outer], x, outer_logit)
-        log_scale = normalise(outer_logit, share) + levels[HEAD, 0]
-        if inner_drifts or not dot(share, lines) > LEAST_SHARE_OF_PEAK * dot(share, sums.peak):
-            _renew(sums)
-        total, seed = dot(share, lines), cotangent[unit]
-        if not total > LEAST_TOTAL:
+        if not change_cells(sums, ledger.cells[marks[step, CELLS] : marks[step + 1, CELLS]], atoms):
             return False
-        taken, slope = cost(index, moment, log_scale + np.log(total))
-        pointwise[unit] -= taken
-        add_times(pending, seed * slope / total, share)
-        total_mass += seed * slope
-        if inner_drifts:
-            _settle(sums)
-        for a in range(len(share)):
-            share[a] *= lines[a] * (seed * slope / total)
-        for t in range(len(terms)):
-            if terms[t, 0]:
-                d_theta[t] -= dot(sums.inner_mass if terms[t, 0] == inner else share, x[t])
-        for e in range(index.moments[moment, 1], index.moments[moment + 1, 1]):
-            a, b = index.events[e, 1 - flipped], index.events[e, 0 + flipped]
-            pointwise[unit] += levels[HEAD, 0] + inner_logit[a] + outer_logit[b] + cell_level[a, b]
-            settled[a, b] -= seed
-            total_mass -= seed
-            for t in range(len(terms)):
-                if terms[t, 0]:
-                    d_theta[t] += seed * x[t, a if terms[t, 0] == inner else b]
 
-    _settle(sums)
+        afresh = not begun or drifting & inner_part != 0 or (sums.resting and moved != 0)
+        if (moved | drifting) & outer_part:
+            side_logits(board, terms, theta, outer_part, outer[LEVEL], x, outer[LOGIT])
+            log_scale = normalise(outer[LOGIT], outer[FACTOR])
+        if (moved | drifting) & inner_part:
+            logit, factor, too_high = inner[LOGIT], inner[FACTOR if afresh else NEXT], 0
+            side_logits(board, terms, theta, inner_part, inner[LEVEL], x, logit)
+            for k in range(len(factor)):
+                factor[k] = exp(logit[k])
+                too_high += not logit[k] < MOST_LOGIT
+            if too_high:
+                return False
+            for k in range(0 if afresh else len(factor)):
+                if factor[k] != inner[FACTOR, k]:
+                    set_inner_factor(sums, k, factor[k])
+        reads, begun, moved = ledger.reads[marks[step, READS] : marks[step + 1, READS]], True, 0
+        while True:
+            if afresh:
+                renew(sums)
+            total, size, peak_size = total_rate(sums, reads, work, seen)
+            if afresh or total > LEAST_SHARE * peak_size:
+                break
+            afresh, renewed = True, renewed + sums.weight.size
+        if (
+            not (max(LEAST_SHARE * size, LEAST_TOTAL * work[SIZE, reads[0, 2]]) < total < np.inf)
+            or renewed > MOST_RENEWED
+        ):
+            return False
+
+        seed, (taken, slope) = cotangent[unit], cost(index, moment, log_scale + np.log(total))
+        if drifting & inner_part:
+            fill(inner[SHARE], 0.0)
+        expect(sums, reads, work, seen, seed * slope / total)
+        for e in range(index.moments[moment, 1], index.moments[moment + 1, 1]):
+            k, o, row = index.events[e, 1 - flipped], index.events[e, 0 + flipped], ledger.chosen[e - first_event]
+            taken -= inner[LOGIT, k] + outer[LOGIT, o] + np.log(sums.weight[k, o]) + work[lifts.LOGIT, row]
+            sums.settled[k, o] -= seed
+            inner[SHARE, k] -= seed
+            outer[SHARE, o] -= seed
+            work[D_LOGIT, row] += seed
+        pointwise[unit] -= taken
+        if not sums.resting:
+            add_times(outer[MASS], 1.0, outer[SHARE])
+        if drifting & inner_part:
+            settle(sums)
+        for t in range(len(terms) if drifting else 0):
+            if terms[t, 0]:
+                d_theta[t] -= dot((inner if terms[t, 0] == inner_part else outer)[SHARE], x[t])
+
+    settle(sums)
+    for k in range(len(sums.weight)):
+        inner[MASS, k] = inner_mass(sums, k)
     for t in range(len(terms)):
-        own = terms[t, 1]
-        for a in range(0 if terms[t, 0] else len(factor)):
-            for b in range(len(share)):
-                d_theta[t] -= settled[a, b] * (raw_at(board, own, a, b) if flipped else raw_at(board, own, b, a))
+        if terms[t, 0] == STEADY and not index.features[terms[t, 1], TRANSIENT]:
+            d_theta[t] -= dot(inner[MASS], board.value[board.starts[terms[t, 1], inner_part] :])
+            d_theta[t] -= dot(outer[MASS], board.value[board.starts[terms[t, 1], outer_part] :])
+    for c in range(marks[-2, CELLS], marks[-1, CELLS]):
+        atoms[ledger.cells[c, 1], 1] += sums.settled[ledger.cells[c, 0] >> 16, ledger.cells[c, 0] & 0xFFFF]
+    for a, term in enumerate(ledger.atom_term):
+        if term < len(theta):
+            d_theta[term] += ledger.atom_step[a] * atoms[a, 1]
+    lifts.pull_back(ledger.rows, ledger.lifts, work, d_theta)
     return True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from bayesseq.core.covariates import Expansion, Feature, Values
 from bayesseq.core.design import Design, make_design
@@ -61,6 +61,9 @@ class RelationalEvents(EventModel):
         Priors by label, term or variable, and a ridge penalty as a number or a dict.
     condition_on
         So many leading events of each session build history and are not scored.
+    read_at
+        For windows and recencies in an interval model. With "start", a window's edge splits the wait and recency is
+        counted back from the latest event. "end" reads both at the end of the wait, as remstats does, which is biased.
     """
 
     nested = False
@@ -75,6 +78,7 @@ class RelationalEvents(EventModel):
         priors: Mapping[str, Prior] | None = None,
         ridge: float | Mapping[str, float] | None = None,
         condition_on: int = 0,
+        read_at: Literal["start", "end"] = "start",
     ) -> None:
         super().__init__(
             events,
@@ -84,6 +88,7 @@ class RelationalEvents(EventModel):
             priors=priors,
             ridge=ridge,
             condition_on=condition_on,
+            read_at=read_at,
         )
 
     def read_design(self, scope: Scope) -> Design:
@@ -117,8 +122,9 @@ class ActorOriented(EventModel):
         priors: Mapping[str, Prior] | None = None,
         ridge: float | Mapping[str, float] | None = None,
         condition_on: int = 0,
+        read_at: Literal["start", "end"] = "start",
     ) -> None:
-        shared = {"pooling": pooling, "priors": priors, "ridge": ridge}
+        shared: dict[str, Any] = {"pooling": pooling, "priors": priors, "ridge": ridge, "read_at": read_at}
         super().__init__(events, sender=sender, receiver=receiver, timing=timing, condition_on=condition_on, **shared)
 
     def read_design(self, scope: Scope) -> Design:

@@ -1,6 +1,7 @@
 """Each event among its rivals: ranks, the predicted pair and residuals."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,51 +9,126 @@ import pandas as pd
 from bayesseq.core.choice import TIE
 from bayesseq.core.contract import Arguments
 from bayesseq.core.kernel import kernel
-from bayesseq.errors import DataError, require_count
-from bayesseq.relational.board import INTERVAL, NESTED, EventIndex, add_times, fill
-from bayesseq.relational.dense import advance, board_for, cost, new_sheet, rates, refresh
+from bayesseq.core.vectormath import exp
+from bayesseq.errors import DataError, ModelError, require_count, require_memory
+from bayesseq.relational.board import STEADY, TERM, Board, add_times, fill, helper, inlined, raw_at
+from bayesseq.relational.index import INTERVAL, NESTED, STREAMED, EventIndex, advance, board_for, cost
 from bayesseq.relational.process import Process
+from bayesseq.relational.sheet import new_sheet, rates, refresh
 
 MOST_DRAWS = 128  # behind each event's ranks
+MOST_RANKED = 1e12  # events times pairs: about an hour for one draw
 COLUMNS = ("surprise", "residual", "rank", "best_rank", "pair_probability", "predicted_probability", "cell", "rate")
+SURPRISE, RESIDUAL, RANK, BEST_RANK, PAIR_PROBABILITY, TOP_PROBABILITY, TOP_CELL, RATE = range(len(COLUMNS))
+
+
+class Kept(NamedTuple):
+    """Where terms change sparsely, each draw's rates are kept from one moment to the next."""
+
+    rates: np.ndarray  # draws by cells
+    log_scale: np.ndarray  # by draw, what they were divided by
+
+
+@helper
+def _mark(index: EventIndex, moment: int, board: Board, changed: np.ndarray) -> None:
+    """The cells that a moment's changes reach. The last place stands for all of them."""
+    for c in range(index.moments[moment, 0], index.moments[moment + 1, 0]):
+        f, part, place, m = index.changes[c, 0] >> 2, index.changes[c, 0] & 3, np.int64(index.changes[c, 1]), board.m
+        if f == 0 or index.features[f, TERM] >= 0:
+            first, count, stride = ((len(changed) - 1, 1, 1), (place * m, m, 1), (place, board.n, m), (place, 1, 1))[
+                part
+            ]
+            for k in range(count):
+                changed[first + k * stride] = True
+
+
+@kernel
+def _restate(board: Board, terms: np.ndarray, theta: np.ndarray, cells: np.ndarray, kept: Kept) -> None:
+    """Every draw's rates of these cells. `theta` is terms by draws."""
+    logit = np.empty(len(kept.log_scale))
+    for cell in cells:
+        i, j = cell // board.m, cell % board.m
+        fill(logit, -np.inf if raw_at(board, 0, i, j) else 0.0)
+        for t in range(len(terms)):
+            x = raw_at(board, terms[t, 1], i, j)
+            if x != 0.0:
+                add_times(logit, x, theta[t])
+        for d in range(len(logit)):
+            logit[d] = exp(logit[d] - kept.log_scale[d])
+        for d in range(len(logit)):
+            kept.rates[d, cell] = logit[d]
+
+
+@inlined
+def _usable_total(rates: np.ndarray, events: np.ndarray, m: int) -> float:
+    """The sum of rates that were kept, or 0 if they have left the range in which they are exact."""
+    total = 0.0
+    for k in range(len(rates)):
+        total += rates[k]
+    for e in range(len(events)):
+        total *= rates[events[e, 0] * m + events[e, 1]] > 1e-200
+    return total if 1e-30 < total < 1e30 else 0.0
+
+
+@helper
+def _rank(mean: np.ndarray, barred: np.ndarray, events: np.ndarray, m: int, out: np.ndarray) -> None:
+    top, best = 0.0, 0
+    for cell in range(len(mean)):
+        if mean[cell] > top * (1 + TIE):
+            top, best = mean[cell], cell
+    for e in range(len(events)):
+        probability, higher, as_high = mean[events[e, 0] * m + events[e, 1]], 0, 0
+        for cell in range(len(mean)):
+            higher += mean[cell] > probability * (1 + TIE)
+            as_high += (mean[cell] >= probability * (1 - TIE)) & (barred[cell] == 0.0)
+        out[e, RANK], out[e, BEST_RANK] = (higher + as_high + 1) / 2, higher + 1
+        out[e, PAIR_PROBABILITY], out[e, TOP_PROBABILITY], out[e, TOP_CELL] = probability, top, best
 
 
 @kernel
 def _describe(index: EventIndex, s: int, first: int, theta: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     """Fill in `COLUMNS` for the events of the units from `first` on. `weights` is units by draws."""
-    board, row = board_for(index, s), 0
-    sheet, mean = new_sheet(board, index.terms, board.n * board.m), np.zeros(board.n * board.m)
-    spent = np.zeros(len(theta))
+    board, row, steady = board_for(index, s), 0, not index.settings[STREAMED]
+    for t in range(len(index.terms)):
+        steady &= index.terms[t, 0] == STEADY
+    m, size, by_term = board.m, board.n * board.m, theta.T.copy()
+    sheet, mean, changed = new_sheet(board, index.terms, size), np.zeros(size), np.ones(size + 1, np.bool_)
+    kept, spent = Kept(np.zeros((len(theta), size * steady)), np.zeros(len(theta))), np.zeros(len(theta))
     for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
         events, unit = index.events[advance(index, moment, board, sheet.stale)], index.moments[moment, 2] - first
         if unit >= len(weights) or row == len(out):
             break
         if unit < 0:
             continue
-        refresh(board, sheet)
+        _mark(index, moment, board, changed)
+        cells = np.flatnonzero(changed[: size * steady])
+        afresh = not steady or changed[size] or sheet.stale[0] or 2 * len(cells) > size
+        changed[:] = False
+        if not afresh:
+            _restate(board, index.terms, by_term, cells, kept)
         fill(mean, 0.0)
         for d in range(len(theta)):
-            log_total, weight = rates(board, sheet, theta[d], index.settings[NESTED] != 0), weights[unit, d]
+            own, weight = kept.rates[d], weights[unit, d]
+            total = 0.0 if afresh else _usable_total(own, events, m)
+            is_new = total == 0.0
+            if is_new:
+                refresh(board, sheet)
+                kept.log_scale[d], total = rates(board, sheet, theta[d], index.settings[NESTED] != 0), 1.0
+                for cell in range(len(own)):
+                    own[cell] = sheet.share[cell]
+            log_total = kept.log_scale[d] + np.log(total)
             spent[d] += cost(index, moment, log_total)[0]
-            add_times(mean, weight, sheet.share)
+            if weight and len(events):
+                add_times(mean, weight / total, sheet.share if is_new else own)
             for e in range(len(events) if weight else 0):
-                own, log_density = out[row + e], sheet.logit[events[e, 0] * board.m + events[e, 1]]
+                cell = events[e, 0] * m + events[e, 1]
+                log_density = sheet.logit[cell] if is_new else kept.log_scale[d] + np.log(own[cell])
                 log_density -= spent[d] / len(events)
-                own[0] = -np.logaddexp(-own[0], np.log(weight) + log_density)
-                own[1] -= 2 * weight * log_density
-                own[7] += weight * np.exp(log_total) if index.settings[INTERVAL] else 0.0
-        top, best = 0.0, 0
-        for cell in range(len(mean)):
-            if mean[cell] > top * (1 + TIE):
-                top, best = mean[cell], cell
-        for e in range(len(events)):
-            probability, higher, as_high = mean[events[e, 0] * board.m + events[e, 1]], 0, 0
-            for cell in range(len(mean)):
-                higher += mean[cell] > probability * (1 + TIE)
-                as_high += (mean[cell] >= probability * (1 - TIE)) & (sheet.barred[cell] == 0.0)
-            own = out[row + e]
-            own[2], own[3], own[4], own[5], own[6] = (higher + as_high + 1) / 2, higher + 1, probability, top, best
+                out[row + e, SURPRISE] = -np.logaddexp(-out[row + e, SURPRISE], np.log(weight) + log_density)
+                out[row + e, RESIDUAL] -= 2 * weight * log_density
+                out[row + e, RATE] += weight * np.exp(log_total) if index.settings[INTERVAL] else 0.0
         if len(events):
+            _rank(mean, sheet.barred, events, m, out[row:])
             row += len(events)
             fill(spent, 0.0)
 
@@ -80,11 +156,18 @@ def _batches(draws: Iterable[tuple[Arguments, np.ndarray]]) -> Iterator[tuple[np
 
 
 def predict(process: Process, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
-    events, index, bounds = process.events, process.likelihood.index, np.append(0, np.cumsum(process.unit_sizes))
+    events, index, bounds = process.events, process.recording[0], np.append(0, np.cumsum(process.unit_sizes))
+    if (steps := np.diff(process.unit_starts) @ events.sizes.astype(float) ** 2) > MOST_RANKED:
+        raise ModelError(
+            f"Ranking every pair at every event would take {steps:.0e} steps. "
+            "Predict the last events only, as in fit.predict(events.split(after=n)[1])."
+        )
     out = np.zeros((len(process.rows), len(COLUMNS)))
-    out[:, 0] = np.inf
+    out[:, SURPRISE] = np.inf
     for units, betas, by_draw in _batches(draws):
         theta, weights = np.stack([process.theta(each) for each in betas], axis=1), np.stack(by_draw, axis=1)
+        matrices = len(betas) + len(index.terms) + len(index.features)
+        require_memory(8.0 * matrices * events.sizes.max() ** 2, "Ranking all pairs", 'Predict from fit("map").')
         weights /= weights.sum(axis=1, keepdims=True)
         for s in np.unique(events.session_of[process.unit_rows[units]]):
             first, last = max(units[0], process.unit_starts[s]), min(units[-1] + 1, process.unit_starts[s + 1])

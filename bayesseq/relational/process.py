@@ -1,8 +1,8 @@
 """A program run over a data set: the likelihood's index, the observed value, and simulation."""
 
 import ctypes
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,17 @@ import numpy as np
 from bayesseq.core.ops import Likelihood
 from bayesseq.errors import DataError, ModelError, require_memory
 from bayesseq.relational import exposures, kernels, recorder
-from bayesseq.relational.board import CELL, MEMORY, EventIndex, new_board
-from bayesseq.relational.dense import new_sheet
+from bayesseq.relational.board import CELL, MEMORY, ON_RECEIVER, ON_SENDER, Log, new_board
 from bayesseq.relational.drawing import Chance, new_chance
-from bayesseq.relational.history import CUSTOM, HALF_LIFE, Log, Past
+from bayesseq.relational.history import CUSTOM, HALF_LIFE, NEWEST, OLDEST, Past
+from bayesseq.relational.index import EventIndex, joined
+from bayesseq.relational.ledgers import with_ledgers
 from bayesseq.relational.program import Program
 from bayesseq.relational.recorder import Notes, Session
-from bayesseq.relational.taping import NO_TAPE, taped
+from bayesseq.relational.sheet import new_sheet
+from bayesseq.relational.taping import with_tapes
 
 EXPLOSION = 10  # a run to a fixed horizon stops at this multiple of the observed count
-MOST_STREAMED = 2e11  # moments times pairs times terms: minutes for one gradient
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_double)
 _NO_CHANCE = new_chance(np.zeros(0), False, False, np.zeros((0, 2)), np.zeros(0), 0.0, 0, 0)
 
@@ -31,10 +32,15 @@ class Simulated(NamedTuple):
     exploded: np.ndarray  # by session
 
 
+def compiled(index: EventIndex) -> EventIndex:
+    """With ledgers and tapes, where the terms allow them."""
+    return with_tapes(with_ledgers(index))
+
+
 class Process:
-    def __init__(self, program: Program, condition_on: int, interval: bool) -> None:
+    def __init__(self, program: Program, condition_on: int, interval: bool, foresees: bool) -> None:
         self.program, self.events, self.interval = program, program.events, interval
-        events = self.events
+        self.foresees, events = foresees, self.events
         conditioned = np.maximum(np.maximum(events.history, condition_on), interval & np.isnan(events.start))
         self.first_rows = events.starts[:-1] + events.whole_steps(conditioned)
         steps = events.step_starts[:-1]
@@ -47,18 +53,23 @@ class Process:
         self.rows = np.flatnonzero(np.repeat(scored, np.diff(events.step_starts)))
         self.pairs = np.column_stack([events.sender_of, events.receiver_of])
         self.starts = np.where(self.first_rows > events.starts[:-1], events.times[self.first_rows - 1], events.start)
-        self.given = program.given()
         self._require_room()
+        self.given = program.given()
 
     def _require_room(self) -> None:
         program, sizes = self.program, self.events.sizes.astype(float)
         matrices = (
-            program.features[:, CELL].sum() + 2 * len(program.memories) + 6 + program.streamed * len(program.terms)
+            program.features[:, CELL].sum() + 3 * len(program.memories) + 6 + program.streamed * len(program.terms)
         )
         remedy = "Use fewer terms of pairs, such as inertia() and otp(), or split the session."
         require_memory(8 * matrices * sizes.max() ** 2, f"A session of {sizes.max():,.0f} actors", remedy)
-        cost = np.diff(self.unit_starts) @ sizes**2 * len(program.terms)
-        if program.streamed and not program.nested and cost > MOST_STREAMED:
+        pairs = np.diff(self.unit_starts) @ sizes**2
+        if not program.nested and {ON_SENDER, ON_RECEIVER} <= set(program.terms[:, 0]) and pairs > kernels.MOST_DENSE:
+            raise ModelError(
+                "With scaling=, half_life= or recency on both the sender and the receiver, every rate changes at every "
+                f"event, which would take {pairs:.0e} steps a gradient. Use window= on one side, or bs.ActorOriented."
+            )
+        if program.streamed and not program.nested and (cost := pairs * len(program.terms)) > kernels.MOST_DENSE:
             raise ModelError(
                 'A term of pairs with half_life=, scaling="std", recency or a context changes everywhere, '
                 f'which would take {cost:.0e} steps a gradient. Use window=, scaling="prop" or bs.ActorOriented.'
@@ -83,6 +94,7 @@ class Process:
             float(self.starts[s]),
             float(np.inf if np.isnan(end) else end),
             self.interval,
+            self.foresees,
         )
 
     def _rows(self, s: int, extra: int) -> np.ndarray:
@@ -90,34 +102,32 @@ class Process:
         closing = np.arange(self.unit_rows[self.unit_starts[s + 1] - 1], last) if extra else np.zeros(1, np.int64)
         return np.append(np.arange(first, last), np.tile(closing, extra // len(closing)))
 
-    def _run(self, s: int, session: Session, chance: Chance = _NO_CHANCE) -> tuple[Log, Notes]:
+    def _run(self, s: int, session: Session, new_draws: Callable[[], Chance] | None = None) -> tuple[Log, Notes]:
+        """One pass, which is repeated with more room if the log runs out of it."""
         program, n = self.program, int(self.events.sizes[s])
-        room = 2**16 + 8 * len(program.features) * n * n + (0 if len(chance.uniforms) else 256 * len(session.times))
-        room = min(room, 2**25)
+        room = min(2**16 + 8 * len(program.features) * n * n + (0 if new_draws else 256 * len(session.times)), 2**25)
+        edges = (program.memories[:, NEWEST] > 0).sum() + (program.memories[:, OLDEST] < np.inf).sum()
+        most = 0 if new_draws else len(session.step_starts) + len(session.given_times) + edges * len(session.times)
         while True:
-            chance.weight[:] = 1.0
             board = new_board(program.features, n, n + self.events.has_group)
             log = Log(np.empty((room, 2), np.uint32), np.empty(room), np.zeros(2, np.int64))
-            most = len(session.step_starts) + len(np.unique(session.given_times))
-            notes = Notes(
-                np.empty((most, 3), np.int64),
-                np.empty(most),
-                np.zeros((len(program.features), 2)),
-                np.array([0, 0, -1]),
-            )
-            sheet = new_sheet(board, program.terms, n * board.m if len(chance.uniforms) else 0)
-            past, errors = (
-                self._past(n, board.m, session.times[0] if session.first_scored else self.events.opening[s]),
-                [],
-            )  # type: (Past, list[BaseException])
+            sizes = np.zeros((len(program.features), 2))
+            notes = Notes(np.empty((most, 3), np.int64), np.empty(most), sizes, np.array([0, 0, -1]))
+            sheet, errors = new_sheet(board, program.terms, n * board.m if new_draws else 0), list[BaseException]()
+            past = self._past(n, board.m, session.times[0] if session.first_scored else self.events.opening[s])
+            chance = new_draws() if new_draws else _NO_CHANCE
             outcome = recorder.run(board, log, past, session, notes, sheet, chance, self._callback(past, errors))
             if errors:
                 raise errors[0]
             if outcome != recorder.NO_ROOM:
                 break
-            room *= 4
+            needed = log.cursor[0]
+            if notes.counts[0] > 1:  # at the pace since the first moment
+                needed += (needed - notes.moments[0, 0]) * (len(session.step_starts) / (notes.counts[1] + 1) - 1)
             remedy = 'Shares, ranks and triads of many actors change most. Use window=, or drop scaling="prop".'
-            require_memory(16 * room, "The log of the changes in the terms", remedy)
+            require_memory(16 * needed, "The log of the changes in the terms", remedy)
+            room = int(2 * needed)  # only what is written takes memory
+            del board, log, past, sheet, chance
         where = f"Step {notes.counts[1] + 1} of session '{self.events.session_names[s]}'"
         if outcome == recorder.NOT_AT_RISK:
             raise DataError(f"{where} has a pair that is not at risk. Give pairs from the risk set.")
@@ -132,10 +142,11 @@ class Process:
             program.memories,
             self.events.options["directed"],
             np.zeros((k, 2, n, n)),
+            np.zeros((k, n, n)),
             np.zeros((k, 2, 2, n + 1)),
             np.zeros((k, 2), np.int64),
             np.where(program.memories[:, HALF_LIFE] < np.inf, origin, 0.0),
-            np.zeros((n, n), np.int32),
+            np.zeros((2, n, n), np.int32),
             np.zeros(n + 2, np.int64),
             np.zeros(m + 4),
             np.zeros(n),
@@ -162,9 +173,10 @@ class Process:
         return _CALLBACK(fill)
 
     def record(self, pairs: np.ndarray, times: np.ndarray, ends: np.ndarray) -> tuple[EventIndex, np.ndarray]:
-        """The index of these events, without a tape, and each feature's root mean square where it applies to one."""
+        """The index of these events, as a log alone, and each feature's root mean square where it applies to one."""
         events, program = self.events, self.program
-        changes, values, moments, waits = [], [], [np.zeros((1, 3), np.int64)], []
+        changes, values = list[np.ndarray](), list[np.ndarray]()
+        moments, waits = [np.zeros((1, 3), np.int64)], []
         sizes, counts, n_changes, n_events, kept = np.zeros((len(program.features), 2)), [0], 0, 0, []
         for s in range(events.n_sessions):
             first_unit, last_unit = self.unit_starts[s : s + 2]
@@ -176,13 +188,15 @@ class Process:
             own = notes.moments[: notes.counts[0]]
             unit = np.minimum(own[:, 2] - session.first_scored + first_unit, last_unit - 1)
             moments.append(np.column_stack([own[:, :2] + [n_changes, n_events], np.where(own[:, 2] < 0, -1, unit)]))
-            changes.append(log.changes[: own[-1, 0]].copy())
-            values.append(log.new_values[: own[-1, 0]].copy())
+            for table, kept_tables in ((log.changes, changes), (log.new_values, values)):
+                table.resize((own[-1, 0], *table.shape[1:]), refcheck=False)  # in place, as a copy may not fit
+                kept_tables.append(table)
             waits.append(notes.waits[: len(own)])
             kept.append(session.events)
             counts[-1] += len(own)
             n_changes, n_events, sizes = n_changes + own[-1, 0], n_events + len(session.events), sizes + notes.sizes
-            require_memory(32 * n_changes, "The log of the changes in the terms", "Use fewer terms or sessions.")
+            copied = n_changes * (len(changes) > 1)
+            require_memory(16 * copied, "The log of the changes in the terms", "Use fewer terms or sessions.")
         table = np.concatenate(moments)
         table[:, 2] = np.roll(table[:, 2], -1)
         index = EventIndex(
@@ -196,9 +210,8 @@ class Process:
             table,
             np.concatenate(waits),
             np.concatenate(kept),
-            np.concatenate(changes),
-            np.concatenate(values),
-            **NO_TAPE,
+            joined(changes),
+            joined(values),
         )
         return index, np.sqrt(np.where(sizes[:, 0], sizes[:, 1], 1.0) / np.maximum(sizes[:, 0], 1))
 
@@ -221,7 +234,7 @@ class Process:
             gammas = rng.gamma(np.diff(session.step_starts))  # a set of k events takes as long as k single ones
             uniforms, n = rng.random((len(session.times), 2)), events.sizes[s]
             kind = self.program.nested, self.program.streamed
-            chance = new_chance(theta[s], *kind, uniforms, gammas, events.clock.tick, n, n + events.has_group)
+            chance = partial(new_chance, theta[s], *kind, uniforms, gammas, events.clock.tick, n, n + events.has_group)
             count = session.step_starts[self._run(s, session, chance)[1].counts[1]]
             exploded = [extra > 0 and count == len(session.times)]
             pieces.append((self._rows(s, extra)[:count], session.events[:count], session.times[:count], exploded))
@@ -251,13 +264,13 @@ class Process:
         if not ((given >= 0) & (given < limits) & (given == np.round(given))).all():
             raise DataError("The value names an actor who is not on the roster. Give places on it, counting from 0.")
         pairs[self.rows] = given
-        if self.interval and not ((value[:, 0] >= 0) & (value[:, 0] < np.inf)).all():
+        if self.interval and not ((value[:, 0] >= 0) & (value[:, 0] < 1e300 / len(value))).all():
             raise DataError("The value has a wait that is negative or not finite. Correct it.")
         for s in range(events.n_sessions if self.interval else 0):
             units = slice(*self.unit_starts[s : s + 2])
             steps = self.starts[s] + np.cumsum(value[units, 0])
             times[self.first_rows[s] : events.starts[s + 1]] = np.repeat(steps, self.unit_sizes[units])
-        return taped(self.record(pairs, times, np.maximum(events.end, times[events.starts[1:] - 1]))[0])
+        return compiled(self.record(pairs, times, np.maximum(events.end, times[events.starts[1:] - 1]))[0])
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -267,8 +280,9 @@ class Process:
             return self.value_of(*self.simulate(arguments, rng, to_end=False)[1:3])
 
         value, shapes = self.value_of(self.pairs, self.events.times), ((1, len(self.program.coefficient_term)),)
-        index = taped(self.recording[0])
-        return Likelihood(kernels.score, shapes, value, index, self._index_of, draw, exposures.total(index))
+        index = compiled(self.recording[0])
+        total = exposures.total(index) or (kernels.total_score, index)
+        return Likelihood(kernels.score, shapes, value, index, self._index_of, draw, total)
 
     @cached_property
     def null(self) -> tuple[float, float]:

@@ -67,6 +67,13 @@ class Statistic:
         return self.memory is not None and self.kind != h.SHARE and self.scaling == h.UNSCALED
 
     @property
+    def ages(self) -> bool:
+        """Whether it changes with time alone."""
+        return self.kind == h.LAST or (
+            self.memory is not None and (self.memory.newest, self.memory.oldest) != (0, np.inf)
+        )
+
+    @property
     def mapped(self) -> bool:
         fades = self.memory is not None and self.memory.half_life < np.inf and self.kind not in (h.SHARE, h.CUSTOM)
         return self.scaling != h.UNSCALED or fades

@@ -5,10 +5,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import HEAD, KIND, VARIANT, Board, count_open, helper, raw_at, value_at
-from bayesseq.relational.dense import Sheet
+from bayesseq.relational.board import (
+    HEAD,
+    KIND,
+    VARIANT,
+    Board,
+    Log,
+    count_open,
+    has_changed,
+    helper,
+    inlined,
+    put,
+    raw_at,
+    value_at,
+)
+from bayesseq.relational.derived import follow
 from bayesseq.relational.drawing import Chance, draw_pair, log_total
-from bayesseq.relational.history import CONTEXT, Log, Past, absorb, begin, follow, has_changed, put, remember
+from bayesseq.relational.history import CONTEXT, Past, absorb, begin, next_edge, remember
+from bayesseq.relational.sheet import Sheet
 
 DONE, NO_ROOM, NOT_AT_RISK, NOBODY_AT_RISK = range(4)
 
@@ -25,6 +39,7 @@ class Session(NamedTuple):
     start: float  # of the first scored wait
     end: float  # infinite if observation stops at the last event
     interval: bool
+    foresees: bool  # windows and recencies are read at the end of a wait, as if its length were known
 
 
 class Notes(NamedTuple):
@@ -38,21 +53,30 @@ class Notes(NamedTuple):
 
 @helper
 def _read(
-    board: Board, log: Log, past: Past, session: Session, notes: Notes, step: int, now: float, custom: Any
+    board: Board,
+    log: Log,
+    past: Past,
+    session: Session,
+    notes: Notes,
+    step: int,
+    now: float,
+    passed: float,
+    custom: Any,
 ) -> None:
     """Bring the board up to `now`, with the steps before this one as its history."""
     first = session.step_starts[step]
     for f in range(len(board.features)):
         if board.features[f, KIND] == CONTEXT:
             put(board, log, f, HEAD, 0, session.columns[min(first, len(session.times) - 1), board.features[f, VARIANT]])
-    remember(board, log, past, session.events[:first], session.times, session.columns, now)
+    remember(board, log, past, session.events[:first], session.times, session.columns, now, passed)
     if has_changed(log, 0) or notes.counts[2] < 0:
         notes.counts[2] = count_open(board, past.open)
     previous = session.times[first - 1] if first else np.nan
-    follow(board, log, past, now, previous, session.times[0] if first else now, custom)
+    clock = previous if first and not session.foresees else now
+    follow(board, log, past, clock, previous, session.times[0] if first else now, custom)
 
 
-@helper
+@inlined
 def _give(board: Board, log: Log, session: Session, given: int, now: float) -> int:
     while session.given_times[given] <= now and given < len(session.given):
         f, part = session.given[given, 0] >> 2, session.given[given, 0] & 3
@@ -61,16 +85,11 @@ def _give(board: Board, log: Log, session: Session, given: int, now: float) -> i
     return given
 
 
-@helper
+@inlined
 def _note(notes: Notes, log: Log, last_event: int, step: int, wait: float) -> None:
     k = notes.counts[0]
-    notes.moments[k, 0], notes.moments[k, 1], notes.moments[k, 2], notes.waits[k] = (
-        log.cursor[0],
-        last_event,
-        step,
-        wait,
-    )
-    notes.counts[0] = k + 1
+    notes.moments[k, 0], notes.moments[k, 1], notes.moments[k, 2] = log.cursor[0], last_event, step
+    notes.waits[k], notes.counts[0] = wait, k + 1
 
 
 @kernel(_nrt=False)
@@ -80,16 +99,19 @@ def run(
     """Returns how it ended. `notes.counts[1]` is then the number of steps that are complete."""
     events, times, starts, n_steps = session.events, session.times, session.step_starts, len(session.step_starts) - 2
     simulating, given, now, log_rate, room = len(chance.uniforms) > 0, 0, session.start, np.nan, len(log.new_values)
+    edge, passed = np.inf, -np.inf  # the next edge of a window, and the last
     begin(board, log, past)
     for step in range(n_steps + (session.interval and session.end < np.inf and not simulating)):
         first, last, scored, wait = starts[step], starts[step + 1], step >= session.first_scored, 0.0
         until = times[first] if step < n_steps else session.end
         remaining = chance.gammas[step] if simulating else 0.0
-        while scored and session.interval:  # a change of covariate or of risk splits the wait
+        while scored and session.interval:  # a change of covariate or of risk, or a window's edge, splits the wait
             given = _give(board, log, session, given, now)
-            change = session.given_times[given]
+            if simulating or not session.foresees:
+                _read(board, log, past, session, notes, step, now, passed, custom)
+                edge = max(next_edge(past, times[:first], np.inf if simulating else until), now)
+            change = min(session.given_times[given], edge)
             if simulating:
-                _read(board, log, past, session, notes, step, now, custom)
                 if log.cursor[0] > room:
                     return NO_ROOM
                 log_rate = log_total(board, log, sheet, chance, log_rate)
@@ -103,12 +125,13 @@ def run(
                 wait, now = until - now, until
                 break
             if not simulating:
-                _read(board, log, past, session, notes, step, change, custom)
-                if notes.counts[2]:
+                if session.foresees:
+                    _read(board, log, past, session, notes, step, change, passed, custom)
+                if notes.counts[2] and change > now:
                     _note(notes, log, first, step, change - now)
-            now = change
+            now, passed = change, change if change == edge < until else passed
         given = _give(board, log, session, given, until)
-        _read(board, log, past, session, notes, step, until, custom)
+        _read(board, log, past, session, notes, step, until, passed, custom)
         if log.cursor[0] > room:
             return NO_ROOM
         if simulating:

@@ -1,156 +1,159 @@
-"""The fast likelihood: flat loops over a tape of running sums, with no work by actor or by pair.
+"""The likelihood as flat loops over a tape, in which each distinct pattern, sum and state is computed once.
 
-A cell's weight is the exp of its *pattern*, one of a session's few distinct rows of statistics. Each change of pattern
-writes three new sums: the total, the row's and the column's. A *state* is a distinct set of rates. Its normaliser is
-the total, plus *reads* of the rows, columns and cells that a participation shift touches, each times a *lift*: a signed
-sum of four weights. The gradient is the same tape in reverse. Positions on it count from the start of their session.
+It suits few actors and sparse changes. The gradient is the same tape in reverse.
 """
+
+from typing import Any
 
 import numpy as np
 
+from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp, log
-from bayesseq.relational.board import INTERVAL, EventIndex, fill, helper
+from bayesseq.relational import lifts
+from bayesseq.relational.board import add_times, dot, fill, helper
+from bayesseq.relational.index import INTERVAL, EventIndex, Ledger, Tape, exposure_at, ledger_of, tape_of
+from bayesseq.relational.lifts import D_LIFT, D_LOGIT, LEAST_SHARE, LIFT, MOST_LOGIT, SIZE
 
-PATTERNS, ENTRIES, CHANGES, LIFTS, STATES, READS, WAITS, EVENTS = range(8)  # the columns of the bounds
-MOST_LOGIT, LEAST_SHARE_OF_PEAK = 250.0, 1e-5  # beyond these, a session is left to the sweeps
-ONE, TWO, THREE = np.uint64(1), np.uint64(2), np.uint64(3)
-
-
-@helper
-def _of(bounds: np.ndarray, s: int, column: int) -> slice:
-    return slice(bounds[s, column], bounds[s + 1, column])
+LOGITS, D_LOGITS, SUMS, D_SUMS, TOTALS, D_TOTALS = range(6, 12)  # the rows of the work, after those of `lifts`
 
 
-@helper
-def _lifts(parts: np.ndarray, weight: np.ndarray, lift: np.ndarray) -> float:
-    """Fill them in, and return the largest weight by which an error in a running sum can be multiplied."""
-    largest = 0.0
-    for k in range(len(parts)):
-        a, b, c, d = weight[parts[k, 0]], weight[parts[k, 1]], weight[parts[k, 2]], weight[parts[k, 3]]
-        lift[k] = a - b - c + d
-        largest = max(largest, b, c, d, 0.0 if parts[k, 2] else a)
-    return largest
+@kernel
+def new_work(index: EventIndex) -> np.ndarray:
+    size: Any = 0
+    for s in range(len(index.tape_bounds) - 1):
+        ledger, tape = ledger_of(index, s), tape_of(index, s)
+        size = max(size, len(ledger.rows), len(ledger.lifts), len(tape.exposure), np.int64(tape.line_starts[-1]))
+    return np.empty((D_TOTALS + 1, size))
 
 
 @helper
-def forward(
-    index: EventIndex,
-    s: int,
-    theta: np.ndarray,
-    pointwise: np.ndarray,
-    work: tuple[np.ndarray, ...],
-    scratch: np.ndarray,
-) -> bool:
-    """Add a session's units to `pointwise`, unless digits would be lost. `work` is kept for `backward`."""
-    bounds = index.tape_bounds
-    weight, normaliser = work[0][_of(bounds, s, PATTERNS)], work[1][_of(bounds, s, STATES)]
-    totals, seen = work[2][_of(bounds, s, STATES)], work[3][_of(bounds, s, READS)]
-    logit, lift, sums = scratch[0, : len(weight)], scratch[1], scratch[2]
-    entries, values = index.tape_entries[_of(bounds, s, ENTRIES)], index.tape_values[_of(bounds, s, ENTRIES)]
+def _totals(ledger: Ledger, tape: Tape, theta: np.ndarray, work: np.ndarray) -> bool:
+    """Fill in each state's total rate. False if digits would be lost."""
+    logit, sums, totals = work[LOGITS, : tape.line_starts[0]], work[SUMS], work[TOTALS, : len(tape.exposure)]
+    doubtful = 0 + (not lifts.weigh(ledger.rows, ledger.lifts, theta, work))
     fill(logit, 0.0)
-    for k in range(len(values)):
-        logit[entries[k, 0]] += values[k] * theta[entries[k, 1]]
-    doubtful = 0
-    for p in range(len(weight)):
-        weight[p] = sums[p] = exp(logit[p])
+    for t, coefficient in enumerate(theta):
+        for k in range(tape.term_starts[t], tape.term_starts[t + 1]):
+            logit[tape.entries[k]] += tape.values[k] * coefficient
+    for p in range(len(logit)):
+        sums[p] = exp(logit[p])
         doubtful += not abs(logit[p]) < MOST_LOGIT
-    weight[0] = sums[0] = 0.0  # the pattern of pairs that are not at risk
-    least = LEAST_SHARE_OF_PEAK * _lifts(index.tape_lifts[_of(bounds, s, LIFTS)], weight, lift)
+    sums[0], starts, peak, largest = 0.0, tape.line_starts, 0.0, 0.0
+    for line in range(len(starts) - 1):
+        steps, own, total = tape.steps[starts[line] - starts[0] :], sums[starts[line] : starts[line + 1]], 0.0
+        for k in range(len(own)):
+            own[k] = total = _plus(total, sums[steps[k, 0]], sums[steps[k, 1]])
+    fill(totals, 0.0)
+    for k in range(len(ledger.lifts)):
+        lift, largest = work[LIFT, k], max(largest, work[SIZE, k])
+        for r in range(tape.lift_starts[k], tape.lift_starts[k + 1]):
+            totals[tape.reads[r, 1]] += lift * sums[tape.reads[r, 0]]
+    for total in sums[starts[-2] : starts[-1]]:
+        peak = total if total > peak else peak
+    for k in range(len(totals)):
+        doubtful += not totals[k] > LEAST_SHARE * largest * peak
+    return not doubtful
 
-    changes, total, at = index.tape_changes[_of(bounds, s, CHANGES)], 0.0, np.uint64(len(weight))
-    for k in range(len(changes)):
-        step = sums[changes[k, 0]] - sums[changes[k, 1]]
-        row, column = sums[changes[k, 2]], sums[changes[k, 3]]
-        total += step
-        sums[at], sums[at + ONE], sums[at + TWO] = total, row + step, column + step
-        at += THREE
-    states, reads = index.tape_states[_of(bounds, s, STATES)], index.tape_reads[_of(bounds, s, READS)]
-    for k in range(len(states)):
-        totals[k] = total = sums[states[k, 0]]
-        normaliser[k] = total * lift[states[k, 1]]
-    for k in range(len(reads)):
-        seen[k] = read = sums[reads[k, 0]]
-        normaliser[reads[k, 2]] += read * lift[reads[k, 1]]
-    peak = 0.0
-    for k in range(len(states)):
-        peak = totals[k] if totals[k] > peak else peak
-        doubtful += not normaliser[k] > least * peak
-    if doubtful:
+
+@kernel(fastmath=False, forceinline=True)
+def _plus(total: float, new: float, old: float) -> float:
+    """In this order, a running sum waits for one addition and not two."""
+    return total + (new - old)
+
+
+@helper
+def unwind(line_starts: np.ndarray, steps: np.ndarray, d_sums: np.ndarray) -> None:
+    """Carry the derivatives by the running sums back to the patterns' weights."""
+    for line in range(len(line_starts) - 2, -1, -1):
+        own, d_total = d_sums[line_starts[line] : line_starts[line + 1]], 0.0
+        own_steps, k = steps[line_starts[line] - line_starts[0] :], np.uint64(len(own))
+        while k:
+            k -= np.uint64(1)
+            d_total += own[k]
+            d_sums[own_steps[k, 0]] += d_total
+            d_sums[own_steps[k, 1]] -= d_total
+
+
+@helper
+def _pull_back(ledger: Ledger, tape: Tape, work: np.ndarray, d_theta: np.ndarray) -> None:
+    """From the derivatives by the totals, and any by the logits."""
+    sums, d_sums, d_totals = work[SUMS], work[D_SUMS, : tape.line_starts[-1]], work[D_TOTALS]
+    fill(d_sums, 0.0)
+    for k in range(len(ledger.lifts)):
+        lift, d_lift = work[LIFT, k], 0.0
+        for r in range(tape.lift_starts[k], tape.lift_starts[k + 1]):
+            seed, place = d_totals[tape.reads[r, 1]], tape.reads[r, 0]
+            d_sums[place] += seed * lift
+            d_lift += seed * sums[place]
+        work[D_LIFT, k] = d_lift
+    unwind(tape.line_starts, tape.steps, d_sums)
+    d_logit = work[D_LOGITS, : tape.line_starts[0]]
+    for p in range(len(d_logit)):
+        d_logit[p] += d_sums[p] * sums[p]
+    for t in range(len(d_theta)):
+        total = 0.0
+        for k in range(tape.term_starts[t], tape.term_starts[t + 1]):
+            total += tape.values[k] * d_logit[tape.entries[k]]
+        d_theta[t] += total
+    lifts.pull_back(ledger.rows, ledger.lifts, work, d_theta)
+
+
+@kernel
+def summed(index: EventIndex, s: int, theta: np.ndarray, work: np.ndarray, d_theta: np.ndarray) -> float:
+    """A session's log-likelihood, whose gradient is added to `d_theta`; or NaN if digits would be lost."""
+    ledger, tape = ledger_of(index, s), tape_of(index, s)
+    if not _totals(ledger, tape, theta, work):
+        return np.nan
+    exposure, totals, d_totals, taken = tape.exposure, work[TOTALS], work[D_TOTALS, : len(tape.exposure)], 0.0
+    if index.settings[INTERVAL]:
+        taken = dot(exposure, totals)
+        for k in range(len(exposure)):
+            d_totals[k] = -exposure[k]
+    else:
+        for k in range(len(exposure)):
+            taken += exposure[k] * log(totals[k])
+            d_totals[k] = -exposure[k] / totals[k]
+    fill(work[D_LOGITS, : tape.line_starts[0]], 0.0)
+    _pull_back(ledger, tape, work, d_theta)
+    add_times(d_theta, 1.0, tape.observed)
+    return dot(theta, tape.observed) - taken
+
+
+@kernel
+def forward(index: EventIndex, s: int, theta: np.ndarray, work: np.ndarray, pointwise: np.ndarray) -> bool:
+    """Add a session's units to `pointwise`, unless digits would be lost."""
+    ledger, tape, moments = ledger_of(index, s), tape_of(index, s), index.moments[index.sessions[s, 1] :]
+    if not _totals(ledger, tape, theta, work):
         return False
-
-    taken = normaliser
-    if not index.settings[INTERVAL]:
-        taken = sums[: len(states)]
-        for k in range(len(taken)):
-            taken[k] = log(normaliser[k])
-    waits, weights = index.tape_waits[_of(bounds, s, WAITS)], index.tape_weights[_of(bounds, s, WAITS)]
-    for k in range(len(waits)):
-        pointwise[waits[k, 0]] -= weights[k] * taken[waits[k, 1]]
-    events = index.tape_events[_of(bounds, s, EVENTS)]
-    for k in range(len(events)):
-        pointwise[events[k, 0]] += logit[events[k, 1]] + logit[events[k, 2]]
+    taken = work[TOTALS, : len(tape.exposure)]
+    for k in range(0 if index.settings[INTERVAL] else len(taken)):
+        taken[k] = log(taken[k])
+    for k, state in enumerate(tape.states):
+        if moments[k, 2] >= 0:
+            total = -exposure_at(index, index.sessions[s, 1] + k) * taken[state]
+            for e in range(moments[k, 1] - moments[0, 1], moments[k + 1, 1] - moments[0, 1]):
+                total += work[LOGITS, tape.chosen[e]] + work[lifts.LOGIT, ledger.chosen[e]]
+            pointwise[moments[k, 2]] += total
     return True
 
 
-@helper
-def unwind(changes: np.ndarray, d_sums: np.ndarray) -> None:
-    """Carry the derivatives by the running sums back to the patterns' weights."""
-    d_total, at, c = 0.0, np.uint64(len(d_sums)), np.uint64(len(changes))
-    while c:
-        at, c = at - THREE, c - ONE
-        d_total += d_sums[at]
-        d_row, d_column = d_sums[at + ONE], d_sums[at + TWO]
-        d_step = d_total + (d_row + d_column)
-        d_sums[changes[c, 2]] += d_row
-        d_sums[changes[c, 3]] += d_column
-        d_sums[changes[c, 0]] += d_step
-        d_sums[changes[c, 1]] -= d_step
-
-
-@helper
+@kernel
 def backward(
-    index: EventIndex,
-    s: int,
-    cotangent: np.ndarray,
-    d_theta: np.ndarray,
-    work: tuple[np.ndarray, ...],
-    scratch: np.ndarray,
+    index: EventIndex, s: int, theta: np.ndarray, work: np.ndarray, cotangent: np.ndarray, d_theta: np.ndarray
 ) -> None:
-    bounds = index.tape_bounds
-    weight, normaliser = work[0][_of(bounds, s, PATTERNS)], work[1][_of(bounds, s, STATES)]
-    totals, seen = work[2][_of(bounds, s, STATES)], work[3][_of(bounds, s, READS)]
-    changes, parts = index.tape_changes[_of(bounds, s, CHANGES)], index.tape_lifts[_of(bounds, s, LIFTS)]
-    d_logit, lift, d_sums = scratch[0, : len(weight)], scratch[1], scratch[2, : len(weight) + 3 * len(changes)]
-    d_state, d_lift = scratch[3, : len(normaliser)], scratch[4, : len(parts)]
-    for array in (d_logit, d_sums, d_state, d_lift):
-        fill(array, 0.0)
-    _lifts(parts, weight, lift)
-    events = index.tape_events[_of(bounds, s, EVENTS)]
-    waits, weights = index.tape_waits[_of(bounds, s, WAITS)], index.tape_weights[_of(bounds, s, WAITS)]
-    for k in range(len(events)):
-        seed = cotangent[events[k, 0]]
-        d_logit[events[k, 1]] += seed
-        d_logit[events[k, 2]] += seed
-    for k in range(len(waits)):
-        d_state[waits[k, 1]] -= weights[k] * cotangent[waits[k, 0]]
-    for k in range(0 if index.settings[INTERVAL] else len(d_state)):
-        d_state[k] /= normaliser[k]
-
-    states, reads = index.tape_states[_of(bounds, s, STATES)], index.tape_reads[_of(bounds, s, READS)]
-    for k in range(len(states)):
-        seed, which = d_state[k], states[k, 1]
-        d_sums[states[k, 0]] += seed * lift[which]
-        d_lift[which] += seed * totals[k]
-    for k in range(len(reads)):
-        seed, which = d_state[reads[k, 2]], reads[k, 1]
-        d_sums[reads[k, 0]] += seed * lift[which]
-        d_lift[which] += seed * seen[k]
-    unwind(changes, d_sums)
-    for k in range(len(parts)):
-        for place, sign in enumerate((1.0, -1.0, -1.0, 1.0)):
-            d_sums[parts[k, place]] += sign * d_lift[k]
-    for p in range(len(weight)):
-        d_logit[p] += d_sums[p] * weight[p]
-    entries, values = index.tape_entries[_of(bounds, s, ENTRIES)], index.tape_values[_of(bounds, s, ENTRIES)]
-    for k in range(len(values)):
-        d_theta[entries[k, 1]] += values[k] * d_logit[entries[k, 0]]
+    """The gradient of a weighted sum of the units, where `forward` has succeeded."""
+    ledger, tape, moments = ledger_of(index, s), tape_of(index, s), index.moments[index.sessions[s, 1] :]
+    _totals(ledger, tape, theta, work)
+    d_totals = work[D_TOTALS, : len(tape.exposure)]
+    fill(d_totals, 0.0)
+    fill(work[D_LOGITS, : tape.line_starts[0]], 0.0)
+    for k, state in enumerate(tape.states):
+        if moments[k, 2] >= 0:
+            seed = cotangent[moments[k, 2]]
+            d_totals[state] -= seed * exposure_at(index, index.sessions[s, 1] + k)
+            for e in range(moments[k, 1] - moments[0, 1], moments[k + 1, 1] - moments[0, 1]):
+                work[D_LOGITS, tape.chosen[e]] += seed
+                work[D_LOGIT, ledger.chosen[e]] += seed
+    for k in range(0 if index.settings[INTERVAL] else len(d_totals)):
+        d_totals[k] /= work[TOTALS, k]
+    _pull_back(ledger, tape, work, d_theta)

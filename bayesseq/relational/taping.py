@@ -1,211 +1,198 @@
-"""Compiling the log of changes into the tape that `tape.py` runs."""
+"""Compiling each session's ledger into a tape."""
 
 from typing import Any
 
 import numpy as np
 
 from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import (
-    CELL,
-    HEAD,
-    INTERVAL,
-    RECEIVER,
-    SENDER,
-    STEADY,
-    TERM,
-    TRANSIENT,
-    Board,
+from bayesseq.relational.board import SENDER, STEADY, TRANSIENT, inlined, raw_at
+from bayesseq.relational.index import (
+    ANY,
+    CELLS,
+    READS,
+    SIDES,
     EventIndex,
-    helper,
-    raw_at,
+    Ledger,
+    Tape,
+    advance,
+    board_for,
+    exposure_at,
+    including,
+    ledger_of,
+    piece,
 )
-from bayesseq.relational.dense import advance, board_for
-from bayesseq.relational.history import involved
-from bayesseq.relational.shifts import SOMEONE
+from bayesseq.relational.ledgers import key_of, mixed
 
-MOST_SPREAD = 4_000_000  # cell changes that changes of actors may spread into; past that, sweeping is cheaper
-MOST_CHANGES, MOST_ENTRIES = 60_000_000, 50_000_000  # writing a longer tape would take gigabytes
-WIDTHS = {"entries": 2, "changes": 4, "lifts": 4, "states": 2, "reads": 3, "waits": 2, "events": 3}
-NO_TAPE = {f"tape_{name}": np.zeros((0, width), np.uint32) for name, width in WIDTHS.items()} | {
-    "tape_bounds": np.zeros((0, 8), np.int64),
-    "tape_values": np.zeros(0),
-    "tape_weights": np.zeros(0),
-}
+# Beyond these, a pass over the ledger is about as quick, and a tape would take long to write.
+MOST_ACTORS, MOST_CELLS = 100, 30_000_000
+MOST_SPREAD = 4_000_000  # cell changes that changes of actors may spread into
+MOST_ENTRIES = 30_000_000
 
 
-def taped(index: EventIndex) -> EventIndex:
-    """The index with a tape, if its terms change sparsely enough for one."""
-    if (index.terms[:, 0] != STEADY).any() or len(index.changes) + index.sessions[:, 0] @ index.sessions[
-        :, 0
-    ] > MOST_CHANGES:
+def with_tapes(index: EventIndex) -> EventIndex:
+    """If the actors are few, and the terms change sparsely."""
+    sizes = index.sessions[:-1, 0]
+    if not len(index.ledger_bounds) or (index.terms[:, 0] != STEADY).any() or sizes.max() > MOST_ACTORS:
         return index
-    features, sizes = index.features, index.sessions[:-1, 0]
-    lasting = (features[:, TERM] >= 0) & (features[:, TRANSIENT] == 0)
-    spreads = np.outer(lasting, [False, True, True, False]).ravel()[index.changes[:, 0]]
-    first, later = (index.moments[index.sessions[:-1, 1] + step, 0] for step in (0, 1))
-    running = np.append(0, np.cumsum(spreads))
-    if (running[np.append(first[1:], len(spreads))] - running[later]) @ sizes > MOST_SPREAD:
+    ledgers = [piece(index, Ledger, s) for s in range(len(sizes))]
+    later_sides = [len(each.sides) - int(each.marks[1, SIDES]) for each in ledgers]
+    if sizes @ later_sides > MOST_SPREAD or len(index.ledger_cells) + sizes @ sizes > MOST_CELLS:
         return index
-    pieces, room = [], MOST_ENTRIES
-    for s in range(len(sizes)):
-        pieces.append(_session_tape(index, s, room))
-        if (room := room - len(pieces[-1][2])) < 0:
+    tapes, room = [], MOST_ENTRIES
+    lasting = np.flatnonzero(index.features[index.terms[:, 1], TRANSIENT] == 0)
+    for s, ledger in enumerate(ledgers):
+        written = _written(index, s, lasting, room)
+        if (room := room - len(written[2])) < 0:
             return index
-    counts = np.array([[n_patterns, *map(len, tables)] for n_patterns, tables, _, _ in pieces]) // [1, *WIDTHS.values()]
-    tape = {
-        f"tape_{name}": np.concatenate([each[1][k] for each in pieces]).reshape(-1, width)
-        for k, (name, width) in enumerate(WIDTHS.items())
-    }
-    return index._replace(
-        tape_bounds=np.vstack([np.zeros(8, np.int64), counts.cumsum(axis=0)]),
-        tape_values=np.concatenate([each[2] for each in pieces]),
-        tape_weights=np.concatenate([each[3] for each in pieces]),
-        **tape,
-    )
+        tapes.append(_sorted(ledger, 2 * sizes[s] + 2, *written))
+    return including(index, tapes)
 
 
-@helper
-def _mixed(key: int, word: int) -> int:
-    """SplitMix64's finaliser. Patterns and states are told apart by these 64 bits."""
-    x = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(word) + np.uint64(1)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(np.int64(x ^ (x >> np.uint64(31))))
+def _sorted(
+    ledger: Ledger,
+    n_lines: int,
+    n_patterns: int,
+    entries: np.ndarray,
+    values: np.ndarray,
+    steps: np.ndarray,
+    reads: np.ndarray,
+    states: np.ndarray,
+    chosen: np.ndarray,
+    exposure: np.ndarray,
+) -> Tape:
+    """The tables were written in order of time, with the k-th running sum as -1 - k."""
+
+    def grouped(table: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+        groups = table[:, 0].astype(np.min_scalar_type(n_groups))  # which sorts by counting
+        return np.argsort(groups, kind="stable"), np.append(0, np.bincount(groups, minlength=n_groups).cumsum())
+
+    n_terms = ledger.rows.shape[1]
+    by_term, term_starts = grouped(entries, n_terms)
+    by_line, line_starts = grouped(steps, n_lines)
+    by_lift, lift_starts = grouped(reads, len(ledger.lifts))
+    position = np.arange(n_patterns + len(steps))
+    position[-1 - by_line] = n_patterns + np.arange(len(steps))
+    reads[:, 1] = position[reads[:, 1]]
+    observed = np.bincount(ledger.chosen, minlength=len(ledger.rows)) @ ledger.rows
+    observed += np.bincount(entries[:, 0], values * np.bincount(chosen, minlength=n_patterns)[entries[:, 1]], n_terms)
+    lines = n_patterns + line_starts, position[steps[by_line, 1:]]
+    terms = term_starts, entries[by_term, 1], values[by_term]
+    return Tape(*terms, *lines, lift_starts, reads[by_lift, 1:], states, chosen, exposure, observed)
 
 
-@helper
-def _row(board: Board, terms: np.ndarray, i: int, j: int, transient: bool, x: np.ndarray) -> int:
-    """A cell's lasting or transient statistics, and their key. For the latter, either actor may be `SOMEONE`."""
-    key, starts, value = 0, board.starts, board.value
-    for t in range(len(terms)):
-        f = terms[t, 1]
-        if (board.features[f, TRANSIENT] != 0) != transient:
-            x[t] = 0.0
-        elif i == SOMEONE or j == SOMEONE:
-            x[t] = value[starts[f, HEAD]] + (value[starts[f, SENDER] + i] if i != SOMEONE else 0.0)
-            x[t] += value[starts[f, RECEIVER] + j] if j != SOMEONE else 0.0
-        else:
-            x[t] = raw_at(board, f, i, j)
-        if x[t]:
-            key = _mixed(_mixed(key, t), np.float64(x[t]).view(np.int64))
-    return key
+@inlined
+def _marked(dirty: np.ndarray, is_dirty: np.ndarray, count: int, cell: Any) -> int:
+    if is_dirty[cell]:
+        return count
+    dirty[count], is_dirty[cell] = cell, True
+    return count + 1
 
 
 @kernel
-def _pattern(key: int, x: np.ndarray, known: Any, entries: Any, values: Any) -> int:
-    """The number of a row of statistics. A new one is written down."""
+def _numbered(known: Any, key: int, otherwise: int) -> int:
     if key not in known:
-        number = known[key] = len(known)
-        for t in range(len(x)):
-            if x[t]:
-                entries.extend((number, t))
-                values.append(x[t])
+        known[key] = otherwise
     return known[key]
 
 
 @kernel
-def _lift(a: int, b: int, c: int, d: int, known: Any, lifts: Any) -> int:
-    key = _mixed(_mixed(_mixed(_mixed(0, a), b), c), d)
+def _sum_of(line: int, now: np.ndarray, written: np.ndarray, known: Any, steps: Any, spare: np.ndarray) -> int:
+    """A line's sum: one with the same parts if there is any, or else its last written one, brought up to date."""
+    key = 0
+    for part in now:
+        key += mixed(0, part) * (part != 0)
     if key not in known:
-        known[key] = len(lifts) // 4
-        lifts.extend((a, b, c, d))
-    return known[key]
-
-
-@kernel
-def _positions(items: Any, n_patterns: int) -> np.ndarray:
-    """While the tape is written, running sums are negative. They belong after the patterns' weights."""
-    result = np.empty(len(items), np.uint32)
-    for k in range(len(items)):
-        result[k] = items[k] if items[k] >= 0 else n_patterns - 1 - items[k]
-    return result
-
-
-@kernel
-def _floats(items: Any) -> np.ndarray:
-    result = np.empty(len(items))
-    for k in range(len(items)):
-        result[k] = items[k]
-    return result
-
-
-@kernel
-def _session_tape(index: EventIndex, s: int, room: int) -> tuple[int, tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
-    """The number of patterns, and the tables. They are of no use if the patterns' entries outgrow the `room`."""
-    board, terms, nothing = board_for(index, s), index.terms, np.int64(0)
-    n, m, x, stale = board.n, board.m, np.zeros(len(terms)), np.zeros(len(index.features), np.bool_)
-    entries, changes, lifts, states = [0][:0], [0][:0], [0][:0], [0][:0]
-    reads, waits, chosen, values, weights = [0][:0], [0][:0], [0][:0], [0.0][:0], [0.0][:0]
-    patterns, known_lifts, known_states = {-1: 0}, {-1: 0}, {-1: 0}
-    pattern, row_sum, column_sum = np.zeros(n * m, np.int64), np.zeros(n, np.int64), np.zeros(m, np.int64)
-    dirty, is_dirty, n_dirty = np.arange(n * m), np.ones(n * m, np.bool_), n * m
-    actors, columns = np.zeros(n + 2, np.int64), np.zeros(n + 2, np.int64)
-    total, lasting_key, transient_key, before = 0, 0, 0, index.events[:0]
-
-    for moment in range(index.sessions[s, 1], index.sessions[s + 1, 1]):
-        events, unit = index.events[advance(index, moment, board, stale)], index.moments[moment, 2]
-        for c in range(index.moments[moment, 0], index.moments[moment + 1, 0]):
-            f, part, place = index.changes[c, 0] >> 2, index.changes[c, 0] & 3, np.int64(index.changes[c, 1])
-            if f == 0 or (index.features[f, TERM] >= 0 and not index.features[f, TRANSIENT]):
-                first, stride = (place * m, 1) if part == SENDER else (place, m)
-                for cell in range(first, first + stride * (1 if part == CELL else m if part == SENDER else n), stride):
-                    if not is_dirty[cell]:
-                        dirty[n_dirty], is_dirty[cell] = cell, True
-                        n_dirty += 1
-        if unit >= 0 and len(values) <= room:
-            for cell in dirty[:n_dirty]:
-                if len(values) > room:
+        n_new = n_old = 0
+        for k in range(len(now)):
+            if now[k] != written[k]:
+                spare[0, n_new], spare[1, n_old], written[k] = now[k], written[k], now[k]
+                n_new, n_old = n_new + (spare[0, n_new] != 0), n_old + (spare[1, n_old] != 0)
+        for a in range(n_new - 1, -1, -1):  # a part that only moved along the line cancels
+            for b in range(n_old):
+                if spare[0, a] == spare[1, b]:
+                    n_new, n_old = n_new - 1, n_old - 1
+                    spare[0, a], spare[1, b] = spare[0, n_new], spare[1, n_old]
                     break
-                i, j, is_dirty[cell] = cell // m, cell % m, False
-                new, old = 0, pattern[cell]
-                if not raw_at(board, 0, i, j):
-                    new = _pattern(_row(board, terms, i, j, False, x), x, patterns, entries, values)
-                if new != old:
-                    total = -1 - 3 * (len(changes) // 4)
-                    changes.extend((new, old, row_sum[i], column_sum[j]))
-                    pattern[cell], row_sum[i], column_sum[j] = new, total - 1, total - 2
-                    lasting_key ^= _mixed(_mixed(0, cell), old) ^ _mixed(_mixed(0, cell), new)
-            n_dirty, count = 0, involved(before, n, actors)
-            transient_key = _row(board, terms, SOMEONE, SOMEONE, True, x)
-            base = _pattern(transient_key, x, patterns, entries, values)
-            for e in range(len(before)):
-                transient_key = _mixed(_mixed(transient_key, before[e, 0]), before[e, 1])
-            key = _mixed(lasting_key, transient_key)
-            if key not in known_states:
-                state = known_states[key] = len(states) // 2
-                states.extend((total, _lift(base, nothing, nothing, nothing, known_lifts, lifts)))
-                for k in range(count + m - n):
-                    columns[k] = own = _pattern(
-                        _row(board, terms, SOMEONE, actors[k], True, x), x, patterns, entries, values
-                    )
-                    if own != base:
-                        lift = _lift(own, base, nothing, nothing, known_lifts, lifts)
-                        reads.extend((column_sum[actors[k]], lift, state))
-                for i in actors[:count]:
-                    row = _pattern(_row(board, terms, i, SOMEONE, True, x), x, patterns, entries, values)
-                    if row != base:
-                        reads.extend((row_sum[i], _lift(row, base, nothing, nothing, known_lifts, lifts), state))
-                    for k in range(count + m - n):
-                        weight = pattern[i * m + actors[k]]
-                        if weight != 0:
-                            own = _pattern(_row(board, terms, i, actors[k], True, x), x, patterns, entries, values)
-                            if not ((own == row and columns[k] == base) or (own == columns[k] and row == base)):
-                                reads.extend((weight, _lift(own, row, columns[k], base, known_lifts, lifts), state))
-            waits.extend((unit, known_states[key]))
-            weights.append(index.waits[moment] if index.settings[INTERVAL] else float(len(events)))
-            for e in range(len(events)):
-                own = _pattern(_row(board, terms, events[e, 0], events[e, 1], True, x), x, patterns, entries, values)
-                chosen.extend((unit, pattern[events[e, 0] * m + events[e, 1]], own))
-        if len(events):
-            before = events
-    size = len(patterns)
-    tables = (
-        _positions(entries, size),
-        _positions(changes, size),
-        _positions(lifts, size),
-        _positions(states, size),
-        _positions(reads, size),
-        _positions(waits, size),
-        _positions(chosen, size),
+        for k in range(max(n_new, n_old)):
+            for each in (line, spare[0, k] * (k < n_new), spare[1, k] * (k < n_old)):
+                steps.append(each)
+        known[key] = -(len(steps) // 3)
+    return known[key]
+
+
+@kernel
+def _written(index: EventIndex, s: int, lasting: np.ndarray, room: int) -> tuple[Any, ...]:
+    """The arguments of `_sorted`. They are of no use if the patterns' entries outgrow the `room`."""
+    board, ledger, first = board_for(index, s), ledger_of(index, s), index.sessions[s, 1]
+    n, m, marks, x = board.n, board.m, ledger.marks, np.zeros(len(lasting))
+    stale, whole, first_event = np.zeros(len(index.features), np.bool_), 2 * n + 1, index.moments[first, 1]
+    entries, steps, values, exposure = [0][:0], [0][:0], [0.0][:0], [0.0][:0]
+    reads: list[Any] = [0][:0]
+    patterns, known_sums, known_states = {-1: 0}, {0: 0}, {-1: 0}
+    now, written = np.zeros((whole + 1, m), np.int64), np.zeros((whole + 1, m), np.int64)  # each line's parts
+    sums, outdated, spare = np.zeros(whole + 1, np.int64), np.zeros(whole + 1, np.bool_), np.zeros((2, m), np.int64)
+    dirty, is_dirty, n_dirty = np.arange(n * m), np.ones(n * m, np.bool_), n * m
+    states, chosen = np.zeros(len(marks) - 2, np.int64), np.zeros(len(ledger.chosen), np.int64)
+    seen = np.zeros(n * m + whole + 1, np.int64)
+
+    for k in range(len(marks) - 2):
+        events = advance(index, first + k, board, stale)
+        for code in ledger.cells[marks[k, CELLS] : marks[k + 1, CELLS], 0]:
+            n_dirty = _marked(dirty, is_dirty, n_dirty, (code & 0xFFFF) * m + (code >> 16))
+        for c in ledger.sides[marks[k, SIDES] : marks[k + 1, SIDES]]:
+            part, actor = index.changes[c, 0] & 3, np.int64(index.changes[c, 1])
+            for other in range(m if part == SENDER else n):
+                n_dirty = _marked(dirty, is_dirty, n_dirty, actor * m + other if part == SENDER else other * m + actor)
+        if index.moments[first + k, 2] < 0 or len(values) > room:
+            continue
+        for cell in dirty[:n_dirty]:
+            i, j, is_dirty[cell], pattern = cell // m, cell % m, False, 0
+            if not raw_at(board, 0, i, j):
+                for place, t in enumerate(lasting):
+                    x[place] = raw_at(board, index.terms[t, 1], i, j)
+                size = len(patterns)
+                pattern = _numbered(patterns, key_of(x), size)
+                for place in range(len(x) if pattern == size else 0):
+                    if x[place]:
+                        entries.extend((lasting[place], pattern))
+                        values.append(x[place])
+            if pattern != now[i, j]:
+                now[i, j] = now[n + j, i] = pattern
+                outdated[i] = outdated[n + j] = outdated[whole] = True
+        for line in range(0 if len(exposure) else n + m):  # lines that begin alike then share the long first sum
+            sums[line] = _sum_of(line, now[line], written[line], known_sums, steps, spare)
+            if sums[line] and steps[3 * (-1 - sums[line])] != line:
+                steps.extend((line, sums[line], 0))
+                for place in range(m):
+                    written[line, place] = now[line, place]
+        for i in range(n if outdated[whole] else 0):
+            if outdated[i]:
+                sums[i], outdated[i] = _sum_of(i, now[i], written[i], known_sums, steps, spare), False
+                now[whole, i] = sums[i]
+        n_dirty, key, own = 0, 0, ledger.reads[marks[k, READS] : marks[k + 1, READS]]
+        for r in range(len(own)):
+            i, j = np.int64(own[r, 1]), np.int64(own[r, 0])
+            line = int(i if i != ANY else n + j if j != ANY else whole)
+            if outdated[line]:
+                sums[line], outdated[line] = _sum_of(line, now[line], written[line], known_sums, steps, spare), False
+            seen[r] = now[i, j] if i != ANY and j != ANY else sums[line]
+            key += mixed(mixed(0, own[r, 2]), seen[r])
+        states[k] = state = _numbered(known_states, key, len(exposure))
+        if state == len(exposure):
+            exposure.append(0.0)
+            for r in range(len(own)):
+                reads.extend((np.int64(own[r, 2]), seen[r], state))
+        exposure[state] += exposure_at(index, first + k)
+        for e in range(events.start, events.stop):
+            chosen[e - first_event] = now[index.events[e, 0], index.events[e, 1]]
+    tables = np.array(entries).reshape(-1, 2), np.array(values), np.array(steps).reshape(-1, 3)
+    return (
+        len(patterns),
+        tables[0],
+        tables[1],
+        tables[2],
+        np.array(reads).reshape(-1, 3),
+        states,
+        chosen,
+        np.array(exposure),
     )
-    return size, tables, _floats(values), _floats(weights)

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from bayesseq.relational.example import lessons
 from models import hierarchical_events
 from tests.benchmarks.harness import PEERS, Race, json_from, peak_gigabytes
 from tests.benchmarks.peers.relational_workloads import WORKLOADS
+from tests.benchmarks.scale import Size
+from tests.benchmarks.verbs import Workload
 from tests.support import DATA
 
 FILM_TERMS = ["RRecSnd", "RSndSnd", "PSAB-BA", "PSAB-BY", "PSAB-XA", "CovSnd(female)", "CovRec(female)"]
@@ -72,13 +75,8 @@ def one_mle(size, model, timing):
 
 
 def one_enron(terms, timing):
-    frame, actors = (pd.read_csv(DATA / f"enron/{name}.csv") for name in ("events", "actors"))
-
-    def fit():
-        events = bs.Events(frame[frame["valid_time"] == 1], actors=actors, ties="simultaneous", self_loops="drop")
-        return bs.RelationalEvents(events, ENRON[terms], timing=timing).fit("mle")
-
-    return timed(fit)
+    frames = enron_frames()
+    return timed(lambda: bs.RelationalEvents(enron_events(frames), ENRON[terms], timing=timing).fit("mle"))
 
 
 def maximum_likelihood():
@@ -111,6 +109,100 @@ def classrooms():
     print(hierarchical_events.pooling_against_separate_fits(events).round(3).to_string())
 
 
+def firm_truth(n_actors):
+    """50 coefficients. The windows are in events, and the longest holds about 100 for each actor."""
+    size, windows = np.log(n_actors), [f"window={n_actors * share:.0f}" for share in (0.02, 1, 10, 100)]
+    truth = {
+        "PSAB-BA": size + 0.5,
+        "PSAB-BY": size - 3,
+        "PSAB-AY": size - 2.5,
+        "PSAB-XA": size - 4,
+        "PSAB-XB": size - 4,
+    }
+    truth |= {"RRecSnd": 1.0, "RSndSnd": 1.5, "same(team)": size, "same(floor)": 1.0}
+    truth |= {f"inertia({each})": value for each, value in zip(windows, (-0.5, -0.2, -0.05, -0.02), strict=True)}
+    truth |= {f"reciprocity({each})": value for each, value in zip(windows, (-0.6, 0.1, 0.02, 0.01), strict=True)}
+    truth |= {f"otp({windows[1]})": 0.3, f"itp({windows[1]})": -0.3}
+    truth |= {"both(manager)": 0.4, "send(manager)": 0.3, "receive(manager)": 0.2}
+    for sign, role in ((1, "send"), (-1, "receive")):
+        truth |= {f"{role}(x{k})": sign * 0.03 * k for k in range(1, 8)}
+        truth |= {f"{role}(unit)[{unit}]": sign * 0.05 * k for k, unit in enumerate("bcdefgh", 1)}
+    return truth
+
+
+def firm_formula(n_actors):
+    return " + ".join(dict.fromkeys(label.partition("[")[0] for label in firm_truth(n_actors)))
+
+
+def firm(n_actors, n_events):
+    """One long simulated session of messages, its actors, and the true values."""
+    rng, actor, truth = np.random.default_rng(0), np.arange(n_actors), firm_truth(n_actors)
+    actors = {"actor": actor, "team": actor // 10, "floor": rng.permutation(actor) // 25, "manager": actor % 10 == 0}
+    actors |= {"unit": rng.choice(list("abcdefgh"), n_actors)} | {
+        f"x{k}": rng.normal(size=n_actors) for k in range(1, 8)
+    }
+    actors = pd.DataFrame(actors).astype({"manager": int})
+    sender = np.arange(n_events) % n_actors
+    frame = pd.DataFrame({"sender": sender, "receiver": (sender + 1) % n_actors})
+    options = {"formula": firm_formula(n_actors), "timing": "ordinal", "condition_on": 0}
+    template = bs.RelationalEvents.restore(bs.Events(frame, actors=actors), options, {})
+    return (template.simulate(params=truth, random_seed=1).to_frame(), actors), truth
+
+
+def firm_model(frames):
+    return bs.RelationalEvents(bs.Events(frames[0], actors=frames[1]), firm_formula(len(frames[1])))
+
+
+def growing(n_sessions, n_events):
+    formula, truth = bs.relational.example()[0].options["formula"], bs.relational.example()[1]
+    template = bs.RelationalEvents(lessons(n_sessions, 10, n_events, 0), formula, timing="interval")
+    return bs.RelationalEvents(template.simulate(params=truth, random_seed=1), formula)
+
+
+def enron_frames():
+    return [pd.read_csv(DATA / f"enron/{name}.csv") for name in ("events", "actors")]
+
+
+def enron_events(frames):
+    valid = frames[0][frames[0]["valid_time"] == 1]
+    return bs.Events(valid, actors=frames[1], ties="simultaneous", self_loops="drop")
+
+
+def mcfarland_model(frames):
+    events = bs.Events(frames[0], actors=frames[1], broadcast="to_all", ties="simultaneous")
+    return bs.RelationalEvents(events, hierarchical_events.LESSON_MODELS["and shifts"], timing="interval")
+
+
+def choosing_model(frames):
+    parts = "send(x) + NODSnd + psABB", "RRecSnd + RSndSnd + inertia(half_life=200)"
+    return bs.ActorOriented(bs.Events(frames[0], actors=frames[1]), *parts, timing="interval")
+
+
+SLOW = ("tempering", "pm.sample")
+ANALYSES = {"choice sets": lambda fit: bs.relational.statistics(fit, events=slice(50, 250))}
+VERBS = {
+    "events_small": Workload(
+        WORKLOADS["small"], lambda frames: bs.RelationalEvents(bs.Events(frames[0], actors=frames[1]), A), ANALYSES
+    ),
+    "events_lessons": Workload(
+        lambda: [pd.read_csv(DATA / f"mcfarland/{name}.csv") for name in ("events", "actors")],
+        mcfarland_model,
+        skip=("tempering",),
+    ),
+    "events_films": Workload(films, films_model, ANALYSES, skip=SLOW),
+    "events_enron": Workload(
+        enron_frames, lambda frames: bs.RelationalEvents(enron_events(frames), ENRON["counts"]), skip=SLOW
+    ),
+    "events_actor_oriented": Workload(WORKLOADS["medium"], choosing_model, ANALYSES, skip=SLOW),
+}
+SIZES = {
+    "events": Size(partial(firm, 2_500, 2_000_000), firm_model),
+    "events_tenth": Size(partial(firm, 250, 200_000), firm_model),
+}
+GROWTH = {
+    "events_sessions": lambda factor: growing(20 * factor, 200),
+    "events_length": lambda factor: growing(20, 200 * factor),
+}
 RACES = {"films": Race(films, films_model, [("films_pooled", "pymc"), ("films_pooled", "stan")], 10, film_labels)}
 TIMINGS = {"relational_mle": maximum_likelihood, "enron": enron, "classrooms": classrooms}
 

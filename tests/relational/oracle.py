@@ -20,6 +20,7 @@ class Moment:
     risk: np.ndarray
     directed: bool = True
     nested: bool = False
+    from_latest: bool = False  # recency is counted back from the latest event
 
     def counts(self, half_life=np.inf, window=(0, np.inf), weight=None):
         past, counts = self.past, np.zeros((self.n, self.n + 1))
@@ -66,7 +67,7 @@ class Moment:
         return last
 
     def recency(self, last):
-        return 1 / (1 + self.now - last)
+        return 1 / (1 + (self.past["time"].max() if self.from_latest and len(self.past) else self.now) - last)
 
     def rank(self, received):
         last = self.last("step")[:, :-1].T if received else self.last("step")[:, :-1]
@@ -104,21 +105,26 @@ class Moment:
         return self.pairs(function(np.asarray(values)[:, None], np.asarray(values)[None]))
 
 
-def moments(study, session, interval, nested):
-    """Each scored stretch of a session: the moment, its length, its events and its step."""
+def moments(study, session, interval, nested, ages):
+    """Each scored stretch of a session: the moment, its length, its events and its step.
+
+    With `ages`, a stretch also ends whenever an event reaches one, and is read at its middle.
+    """
     events, actors, dyads = (table[table["session"] == session] for table in (study.events, study.actors, study.dyads))
     steps = [step for _, step in events.groupby("step")]
-    changes, since = np.unique([*actors["time"], *dyads["time"]]), 0.0
+    changes = np.unique([*actors["time"], *dyads["time"], *np.add.outer(events["time"].to_numpy(), ages).ravel()])
+    since = 0.0
     for number, step in enumerate([*steps, *[events[:0]] * interval]):
         until = step["time"].iloc[0] if len(step) else study.end
         cuts = changes[(changes > since) & (changes <= until)] if interval else []
-        for now, happen in [*((cut, step[:0]) for cut in cuts), (until, step)]:
+        for now, happen in [*((cut, step[:0]) for cut in cuts), *[(until, step[:0])] * bool(ages), (until, step)]:
             holds = since if interval else now
             own = actors[actors["time"] <= holds].groupby("actor").last()
             pairs = dyads[dyads["time"] <= holds].groupby(["sender", "receiver"], as_index=False).last()
             n, present = len(own), own["present"].to_numpy() > 0
             past, context = events[events["step"] < number], steps[min(number, len(steps) - 1)].iloc[0]
-            moment = Moment(past, now, n, own, pairs, context, None, study.directed, nested)
+            read_at = (since + now) / 2 if ages else now
+            moment = Moment(past, read_at, n, own, pairs, context, None, study.directed, nested, bool(ages))
             between = (moment.tie("open")[:, :-1] > 0) & present & (study.loops | ~np.eye(n, dtype=bool))
             moment.risk = np.column_stack([between if study.directed else np.triu(between), [study.group] * n])
             moment.risk &= present[:, None]
@@ -126,12 +132,12 @@ def moments(study, session, interval, nested):
             since = now
 
 
-def design(study, statistics, interval, nested=False):
+def design(study, statistics, interval, nested=False, ages=()):
     """For each session, its stretches with their statistics."""
     return [
         [
             (np.array([f(m) + 0 * m.risk for f in statistics]), m.risk, *rest)
-            for m, *rest in moments(study, s, interval, nested)
+            for m, *rest in moments(study, s, interval, nested, ages)
         ]
         for s in study.events["session"].unique()
     ]

@@ -1,16 +1,16 @@
 """Every term, on every route through the kernels, against the dense oracle."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 
 import bayesseq as bs
 from bayesseq.relational import exposures, kernels
-from bayesseq.relational.board import STREAMED
 from bayesseq.relational.example import lessons
+from bayesseq.relational.ledgers import with_ledgers
 from bayesseq.relational.shifts import DIRECTED
-from bayesseq.relational.taping import NO_TAPE
 from tests.relational import oracle
 from tests.relational.studies import study
 
@@ -103,9 +103,9 @@ TERMS = {
 }
 
 
-def unchecked(kind, events, timing, **formulas):
+def unchecked(kind, events, timing, read_at="end", **formulas):
     """Such small data cannot identify so many terms."""
-    return kind.restore(events, formulas | {"timing": timing, "condition_on": 0, "pooling": "normal"}, {})
+    return kind.restore(events, formulas | {"timing": timing, "condition_on": 0, "read_at": read_at}, {})
 
 
 def intercept(timing):
@@ -124,7 +124,7 @@ def compare(model, sessions, index, scale, seed=0, n_sender_terms=None):
             oracle.pointwise(sessions, beta + step * direction, interval, n_sender_terms) for step in (1e-6, -1e-6)
         )
         assert (gradient * direction).sum() == pytest.approx(weights @ (ahead - behind) / 2e-6, rel=2e-6, abs=1e-5)
-    if total := exposures.total(index):
+    for total in filter(None, [exposures.total(index), (kernels.total_score, index)]):
         (own,), (slope,) = total[0].gradients([beta], total[1], np.array([2.0]))
         assert own == pytest.approx(ours.sum(), rel=1e-10)
         (expected,) = kernels.score.gradients([beta], index, 2 + 0 * weights)[1]
@@ -152,10 +152,28 @@ def test_terms_on_their_route(terms, kind, timing):
 @pytest.mark.parametrize("timing", ["ordinal", "interval"])
 def test_steady_terms_on_the_slower_routes(timing):
     model, sessions = prepared("tape", "simultaneous, to the group", timing)
-    index = model.likelihood.index._replace(**NO_TAPE)
-    assert compare(model, sessions, index, 0.3) == {kernels.FACTORED}
-    settings = np.where(np.arange(len(index.settings)) == STREAMED, 1, index.settings)
-    assert compare(model, sessions, index._replace(settings=settings), 0.3) == {kernels.DENSE}
+    log = model.process.recording[0]
+    assert compare(model, sessions, with_ledgers(log), 0.3) == {kernels.FACTORED}
+    assert compare(model, sessions, log, 0.3) == {kernels.DENSE}
+
+
+@pytest.mark.parametrize("timing", ["ordinal", "interval"])
+def test_the_sweep_while_actors_rest(timing):
+    own, terms = study(6, ties="simultaneous", group=True, n_steps=60), FEW | {"otp()": STEADY["otp()"]}
+    model = unchecked(bs.RelationalEvents, own.data(), timing, formula=" + ".join(terms))
+    sessions = oracle.design(own, [*intercept(timing), *terms.values()], model.interval)
+    routes = [compare(model, sessions, with_ledgers(model.process.recording[0]), scale) for scale in (0.3, 3)]
+    assert routes[0] == {kernels.FACTORED}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("terms", ["tape", "both drift"])
+def test_edges_of_windows_split_the_wait(terms, kind):
+    own = study(1, **KINDS[kind])
+    chosen = {name: f for name, f in TERMS[terms].items() if "window" in name or "recency" in name}
+    model = unchecked(bs.RelationalEvents, own.data(), "interval", formula=" + ".join(chosen), read_at="start")
+    sessions = oracle.design(own, [*intercept("interval"), *chosen.values()], True, ages=(0.9, 2, 3, 7, 8, 9))
+    compare(model, sessions, model.likelihood.index, 0.3)
 
 
 @pytest.mark.parametrize("terms", list(TERMS)[:4])
@@ -168,7 +186,7 @@ def test_extreme_coefficients(terms):
 def test_waits_reduce_to_exposures_also_at_extreme_coefficients():
     own = study(5, ties="simultaneous", group=True)
     model = unchecked(bs.RelationalEvents, own.data(), "interval", formula=" + ".join(FEW))
-    assert model.likelihood.total
+    assert model.likelihood.total[0] is exposures.score
     sessions = oracle.design(own, [*intercept("interval"), *FEW.values()], True)
     for scale in (1, 10, 30):
         compare(model, sessions, model.likelihood.index, scale, scale)
@@ -226,7 +244,14 @@ def test_log_density_at_another_value(timing):
     np.testing.assert_allclose(
         likelihood.logp(value, beta).eval(mode="FAST_COMPILE"), oracle.pointwise(sessions, beta, model.interval)
     )
-    for wrong, message in ((77, "not on the roster"), (value[0, model.interval + 0], "not at risk")):
+    for wait in (-1.0, np.nan, 1e308) if model.interval else ():
+        with pytest.raises(bs.DataError, match="negative or not finite"):
+            likelihood.index_of(np.column_stack([np.full(len(value), wait), value[:, 1:]]))
+    for wrong, message in (
+        (-1, "not on the roster"),
+        (77, "not on the roster"),
+        (value[0, model.interval + 0], "not at risk"),
+    ):
         value[0, model.interval + 1] = wrong
         with pytest.raises(bs.DataError, match=message):
             likelihood.index_of(value)
@@ -236,12 +261,12 @@ def test_log_density_at_another_value(timing):
 def test_running_sums_hold_over_a_long_session(extra):
     template = lessons(1, 12, 20_000, np.random.default_rng(0))
     model = bs.RelationalEvents(template, f"RRecSnd + RSndSnd + PSAB-BA + PSAB-XY + inertia(window=50) {extra}")
-    index, weights = model.likelihood.index, np.ones(20_000)
-    dense = index._replace(settings=np.where(np.arange(5) == STREAMED, 1, index.settings), **NO_TAPE)
-    for scale in (1, 4):
+    weights = np.ones(20_000)
+    log = model.process.recording[0]
+    for scale, index in product((1, 4), (model.likelihood.index, with_ledgers(log))):
         beta = [scale * np.array([[2.0, -1.5, 2.5, -1.0, 0.3, 1.0][: len(model.design.labels)]])]
         (ours, (gradient,)), (exact, (expected,)) = (
-            kernels.score.gradients(beta, each, weights) for each in (index, dense)
+            kernels.score.gradients(beta, each, weights) for each in (index, log)
         )
         np.testing.assert_allclose(ours, exact, atol=1e-8, rtol=0)
         np.testing.assert_allclose(gradient, expected, rtol=1e-8)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bayesseq as bs
 from tests.relational.cases import small_lessons
@@ -93,11 +93,11 @@ def test_splitting_a_line_to_many_receivers_makes_up_an_effect():
     assert split > together + 1 > 2
 
 
-@pytest.mark.parametrize("timing", ["ordinal", "interval"])
-def test_adding_1e9_to_the_times_changes_nothing(timing):
+@pytest.mark.parametrize("options", [{}, *({"timing": "interval", "read_at": each} for each in ("start", "end"))])
+def test_adding_1e9_to_the_times_changes_nothing(options):
     formula = "PSAB-BA + inertia(half_life=20) + reciprocity(window=7.3) + recency_send_sender()"
     near, far = (
-        estimates(sim("a", lambda f, s=shift: f.assign(time=f["time"] + s), start=shift), formula, "map", timing=timing)
+        estimates(sim("a", lambda f, s=shift: f.assign(time=f["time"] + s), start=shift), formula, "map", **options)
         for shift in (0, 1e9)
     )
     np.testing.assert_allclose(near, far, atol=1e-5)
@@ -199,6 +199,47 @@ def test_the_simulator_and_the_likelihood_are_one_model(kind, timing):
     assert np.abs(np.mean(scores, axis=0) / stats.sem(scores)).max() < 3.5
 
 
+@pytest.mark.parametrize("to_end", [False, True])
+@pytest.mark.parametrize("kind", ["tie", "actor"])
+def test_windows_and_recency_read_at_the_start_are_unbiased(kind, to_end):
+    """Read at the end of the wait, as remstats does, the same terms are far off."""
+    parts = "recency_send_sender() + outdegree_sender(window=0.8)", "reciprocity(window=[0.5, 3]) + recency_continue()"
+    beta, scores = np.array([[-1.5 if kind == "actor" else -3.0, 1.0, -0.5, 0.3, 0.8]]), {"start": [], "end": []}
+    events, rng = study(0).data(), np.random.default_rng(0)
+    models = {
+        read_at: bs.ActorOriented(events, *parts, timing="interval", read_at=read_at)
+        if kind == "actor"
+        else bs.RelationalEvents(events, " + ".join(parts), timing="interval", read_at=read_at)
+        for read_at in scores
+    }
+    for _ in range(100):
+        drawn = (models["start"].draw if to_end else models["start"].replicate)([beta], rng)
+        for read_at, model in models.items():
+            likelihood = model.with_data(drawn).likelihood
+            scores[read_at].append(likelihood.score.gradients([beta], likelihood.index, np.ones(len(drawn)))[1][0][0])
+    z = {read_at: np.abs(np.mean(each, axis=0) / stats.sem(each)).max() for read_at, each in scores.items()}
+    assert z["start"] < 3.5 < 10 < z["end"]
+
+
+def test_pure_noise_shows_no_effect_of_recency_unless_it_is_read_at_the_end():
+    template = bs.RelationalEvents(bs.relational.lessons(1, 10, 2000, random_seed=0), "1", timing="interval")
+    noise = template.simulate(params={"Intercept": -4.5}, random_seed=0)
+    default, as_in_remstats = (
+        bs.RelationalEvents(noise, "recency_send_sender()", timing="interval", **options)
+        for options in ({}, {"read_at": "end"})
+    )
+    assert abs(default.fit("mle").summary()["z"].iloc[1]) < 3 < 10 < as_in_remstats.fit("mle").summary()["z"].iloc[1]
+    assert 'differs from remstats, which read_at="end" reproduces' in repr(default)
+
+
+def test_a_fit_saved_without_read_at_is_still_read_at_the_end(tmp_path):
+    fit = bs.RelationalEvents(sim(), "inertia(window=5)", timing="interval", read_at="end").fit("map")
+    expected = fit.pointwise()
+    del fit.model.options["read_at"]
+    fit.save(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(bs.load(tmp_path / "fit.nc").pointwise(), expected)
+
+
 def test_simulation_survives_rates_beyond_the_range_of_floats():
     drawn = bs.RelationalEvents(sim(), "PSAB-BA + tie(w)").simulate(params={"beta": [2000, 1]}, random_seed=0)
     assert bs.relational.shift_counts(drawn)["AB-BA"] == 399
@@ -220,9 +261,10 @@ def test_the_example_recovers_its_truth():
     assert table["coverage"].mean() > 0.9
 
 
-def test_the_parts_of_a_split_add_up_to_the_whole():
+@pytest.mark.parametrize("read_at", ["start", "end"])
+def test_the_parts_of_a_split_add_up_to_the_whole(read_at):
     events, params = sim(start=0, end=116.2746), {"Intercept": -3.5, "RRecSnd": 1.0, "otp(window=9)": 0.1}
-    model = bs.RelationalEvents(events, "RRecSnd + otp(window=9)", timing="interval")
+    model = bs.RelationalEvents(events, "RRecSnd + otp(window=9)", timing="interval", read_at=read_at)
     parts = [model.with_data(part).at(params).pointwise() for part in events.split(after=150)]
     np.testing.assert_allclose(np.concatenate(parts, axis=-1), model.at(params).pointwise())
     later = model.at(params).predict(events.split(after=150)[1])
@@ -239,6 +281,18 @@ def test_ranks_and_precision_follow_from_the_choice_sets():
     np.testing.assert_array_equal(predicted[["predicted_sender", "predicted_receiver"]], best)
     hits = (ranks <= 5).sum()
     assert bs.relational.precision_recall(predicted, 5).loc[5].tolist() == pytest.approx([hits / (5 * 81), hits / 267])
+
+
+@pytest.mark.parametrize("beta", [[0.5, 1.0, -0.7, 0.3], [40.0, 90.0, -300.0, 5.0]])
+def test_rates_that_predictions_keep_are_those_of_the_choice_sets(beta):
+    events = bs.relational.lessons(1, 12, 150, random_seed=0)
+    model = bs.RelationalEvents(events, "RRecSnd + PSAB-XA + inertia(window=20) + outdegree_sender()")
+    draws, table = [np.array([beta]), np.array([beta]) / 2], bs.relational.statistics(model)
+    predicted = model.predict(([each], np.full(150, 0.5)) for each in draws)
+    x, chosen = table[model.design.labels].to_numpy().reshape(150, -1, 4), table["chosen"].to_numpy().reshape(150, -1)
+    logs = np.array([special.log_softmax(x @ each[0], axis=1) for each in draws])
+    np.testing.assert_allclose(predicted["residual"], -2 * logs.mean(axis=0)[chosen], rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(predicted["predicted_probability"], np.exp(logs).mean(axis=0).max(axis=1))
 
 
 def test_a_new_sessions_effects_are_learned_from_its_earlier_events():

@@ -55,7 +55,7 @@ def events_of(case):
 
 
 def model_of(case, checked=True):
-    options = {"timing": case["likelihood"], "condition_on": case["conditioned_events"]}
+    options = {"timing": case["likelihood"], "condition_on": case["conditioned_events"], "read_at": "end"}
     if case.get("model") == "actor":
         return bs.ActorOriented(events_of(case), formula(case, "sender"), formula(case, "receiver"), **options)
     if checked:
