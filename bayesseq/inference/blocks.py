@@ -8,14 +8,22 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesseq.core.contract import Contract
 from bayesseq.core.parameters import Parameter
+from bayesseq.inference.curvature import LOOSE, SHARED
 
 SMALL = 24  # up to this many parameters, blocks save nothing
+MOST_WIDE, MOST_ELEMENTS = (
+    1_000,
+    3e7,
+)  # of parameters that many sessions read, and of the curvature among them and the blocks
 
 
 def session_blocks(model: Contract, parameters: Sequence[Parameter]) -> np.ndarray:
-    """For each element of these parameters in turn, its block, or -1 if it is shared."""
+    """For each element of these parameters in turn, its block, or `SHARED`.
+
+    Where even the best blocks leave too much to measure, all but the coefficients and scales are `LOOSE`.
+    """
     size = sum(p.size for p in parameters)
-    best, least_cost = np.full(size, -1), size
+    best, least_cost = np.full(size, SHARED), size
     if size <= SMALL:
         return best
     incidence, shared = _incidence(model, parameters)
@@ -24,13 +32,16 @@ def session_blocks(model: Contract, parameters: Sequence[Parameter]) -> np.ndarr
     for limit in limits[np.unique(np.linspace(0, len(limits) - 1, min(len(limits), 6)).astype(int))]:
         local = (reach > 0) & (reach <= limit)
         links = incidence[np.flatnonzero(local)]
-        component = connected_components(links.T @ links, directed=False)[1]
-        block = np.full(size, -1)
+        component = connected_components(sparse.block_array([[None, links.T], [links, None]]), directed=False)[1]
+        block = np.full(size, SHARED)
         block[local] = component[links.indices[links.indptr[:-1]]]
         # A Hessian costs a pair of gradients for each shared element, and for each place in the largest block.
         if (cost := (~local).sum() + np.bincount(block[local]).max()) < least_cost:
             best, least_cost = block, cost
-    return best
+    n_wide, sizes = ((best == SHARED) & ~shared).sum(), np.bincount(best[best >= 0])
+    padded = (sizes > 0).sum() * sizes.max(initial=0)
+    too_large = n_wide > MOST_WIDE or padded * (sizes.max(initial=0) + n_wide) > MOST_ELEMENTS
+    return np.where(shared, SHARED, LOOSE) if too_large else best
 
 
 def _incidence(model: Contract, parameters: Sequence[Parameter]) -> tuple[sparse.csr_array, np.ndarray]:

@@ -187,7 +187,7 @@ def sharpened(posterior: Posterior, transport: Transport, *, retry: bool = False
     """The conditional transport round the same mode, if the model suits it and can afford it."""
     root, scales = transport.root, posterior.having("scale")
     plain = type(transport) is Transport and posterior.model.concave and not posterior.having("latent").any()
-    if not plain or root is None or not len(transport.rescaling.effect):
+    if not plain or root is None or root.layout.loose or not len(transport.rescaling.effect):
         return transport
     layout = Layout(posterior.blocks, ~scales)
     sizes, head = layout.filled.sum(axis=1).astype(float), len(layout.head)

@@ -6,17 +6,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesseq.errors import require_memory
+from bayesseq.inference.probing import Objective, Probed
+from bayesseq.threads import spread
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a position's log density and gradient
+SHARED, LOOSE = -1, -2  # in place of a block's number
 STEP = 2e-5  # in units; balances the truncation and the rounding of central differences
 
 
 class Layout:
-    """The `active` coordinates, as a head and as blocks padded with -1."""
+    """The `active` coordinates, as a head and as blocks padded with -1.
+
+    Those that are `LOOSE` depend on each other, but are too many to measure. Each stands in a block of its own.
+    """
 
     def __init__(self, block: np.ndarray, active: np.ndarray | None = None) -> None:
         active = np.ones(len(block), bool) if active is None else active
-        self.size, self.head = len(block), np.flatnonzero(active & (block < 0))
+        self.size, self.head = len(block), np.flatnonzero(active & (block == SHARED))
+        self.active, self.loose = active, bool((block[active] == LOOSE).any())
+        block = np.where(block == LOOSE, np.arange(len(block)), block)
         tail = np.flatnonzero(active & (block >= 0))
         tail = tail[np.argsort(block[tail], kind="stable")]
         _, first, counts = np.unique(block[tail], return_index=True, return_counts=True)
@@ -27,6 +34,10 @@ class Layout:
     @property
     def n_directions(self) -> int:
         return len(self.head) + self.slots.shape[1]
+
+    def cheapest(self) -> "Layout":
+        """For a search, which needs only a rough curvature. Beside loose coordinates, a head costs many gradients."""
+        return Layout(np.full(self.size, LOOSE), self.active) if self.loose else self
 
     def tail_of(self, vector: np.ndarray) -> np.ndarray:
         return np.where(self.filled, vector[self.slots], 0.0)
@@ -45,6 +56,8 @@ def _inverse_root(precision: np.ndarray) -> np.ndarray:
     """The upper triangular R with R R' equal to the inverse."""
     if not np.isfinite(precision).all():
         raise np.linalg.LinAlgError("The curvature is not finite.")
+    if precision.shape[-1] == 1 and (precision > 0).all():  # LAPACK would be called once for each
+        return precision**-0.5
     return np.triu(_transposed(np.linalg.inv(np.linalg.cholesky(precision))))
 
 
@@ -142,17 +155,52 @@ def curvature(objective: Objective, position: np.ndarray, layout: Layout, unit: 
         "Use fewer terms, or fewer effects for each session.",
     )
 
-    def difference(coordinates: np.ndarray | np.integer) -> np.ndarray:
-        step = np.zeros(len(position))
-        step[coordinates] = STEP * unit[coordinates]
-        return (objective(position - step)[1] - objective(position + step)[1]) / (2 * STEP)
+    def times(direction: np.ndarray) -> np.ndarray:
+        step = STEP / np.abs(direction / unit).max()
+        return (objective(position - step * direction)[1] - objective(position + step * direction)[1]) / (2 * step)
 
+    def column(coordinates: np.ndarray | np.integer) -> np.ndarray:
+        """The sum of these columns, each times its unit."""
+        direction = np.zeros(len(position))
+        direction[coordinates] = unit[coordinates]
+        return times(direction)
+
+    if layout.loose:
+        return _beside_loose(
+            Probed.measured(objective, position, layout.join(0, layout.filled) > 0, unit), layout, times
+        )
     head, border = np.empty((n_head, n_head)), np.empty((n_head, n_blocks, width))
-    for place, coordinate in enumerate(layout.head):
-        column = difference(coordinate) / unit[coordinate]
-        head[place], border[place] = column[layout.head], layout.tail_of(column)
-    blocks = np.tile(np.eye(width), (n_blocks, 1, 1))
-    for place, (coordinates, filled) in enumerate(zip(layout.slots.T, layout.filled.T, strict=True)):
-        column = layout.tail_of(difference(coordinates[filled]))
-        blocks[filled, place] = column[filled] / unit[coordinates[filled], None]
+    for place, each in enumerate(spread(column, layout.head)):
+        each /= unit[layout.head[place]]
+        head[place], border[place] = each[layout.head], layout.tail_of(each)
+    blocks, moved = np.tile(np.eye(width), (n_blocks, 1, 1)), [each[each >= 0] for each in layout.slots.T]
+    for place, each in enumerate(spread(column, moved)):
+        filled = layout.filled[:, place]
+        blocks[filled, place] = layout.tail_of(each)[filled] / unit[moved[place], None]
     return Arrow(layout, (head + head.T) / 2, (blocks + _transposed(blocks)) / 2, np.moveaxis(border, 0, -1).copy())
+
+
+def _beside_loose(tail: Probed, layout: Layout, times: Callable[[np.ndarray], np.ndarray]) -> Arrow:
+    """An arrow that is right in the head's covariance and in how the tail's mode follows the head.
+
+    Given the head, the tail has only its diagonal.
+    """
+    slots, n_head = layout.slots.ravel(), len(layout.head)
+
+    def follow(coordinate: np.integer) -> np.ndarray:
+        column = times(1.0 * (np.arange(layout.size) == coordinate))
+        shift = tail.solve(column, 1e-3)
+        if column @ shift > 0.98 * column[coordinate]:  # little is left, and it may be nothing
+            shift = tail.solve(column, 1e-6)
+        return shift[slots]
+
+    coupling, reduced = np.empty((n_head, len(slots))), np.empty((n_head, n_head))
+    for place, shift in enumerate(spread(follow, layout.head)):
+        coupling[place] = shift
+    # Measured again along the joint moves, the result has only the square of the solver's error.
+    moves = (layout.join(own, -shift[:, None]) for own, shift in zip(np.eye(n_head), coupling, strict=True))
+    for place, column in enumerate(spread(times, moves)):
+        reduced[place] = column[layout.head] - coupling @ column[slots]
+    diagonal = tail.width[slots] ** -2
+    border = coupling.T * diagonal[:, None]
+    return Arrow(layout, (reduced + reduced.T) / 2 + coupling @ border, diagonal[:, None, None], border[:, None])

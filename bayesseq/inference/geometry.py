@@ -34,7 +34,7 @@ def find_transport(posterior: Posterior, start: np.ndarray, held: np.ndarray | N
 def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.ndarray, free: np.ndarray) -> Transport:
     """The joint mode of a pooled model is degenerate, so the scales come from their Laplace marginal."""
     marginal = Marginal(posterior.full, free & ~scales, posterior.blocks, posterior.unit)
-    mode = marginal.maximise(start, scales, tolerance=1e-3)[1]
+    mode = marginal.maximise(start, scales, tolerance=1e-3)[0].mode
     directions = np.zeros((scales.sum(), posterior.size))
     directions[np.arange(len(directions)), np.flatnonzero(scales)] = 1.0
     sizes, axes = np.linalg.eigh(marginal.scale_precision(directions))

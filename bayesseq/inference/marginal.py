@@ -1,69 +1,93 @@
-"""Laplace's method: a density with some coordinates integrated out, and its exact gradient."""
+"""Laplace's method: a density with some coordinates integrated out, and its gradient."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesseq.inference.curvature import Arrow, Layout, Objective, Root
 from bayesseq.inference.mode import Mode, climb, maximise
+from bayesseq.inference.probing import Probed
+from bayesseq.threads import spread
 
 STEP = 5e-3  # in sds, for second differences of the gradient
+PROBED_NOISE, PROBED_TOLERANCE = 2.0, 3e-3  # in nats; probes estimate the value and the gradient with different errors
+
+
+class Integral(NamedTuple):
+    value: float  # the log marginal density
+    mode: Mode  # of the inner coordinates
+    covariance: Root | Probed  # theirs
+
+    @property
+    def error(self) -> float:
+        return self.covariance.log_det_error if isinstance(self.covariance, Probed) else 0.0
 
 
 class Marginal:
     """A log density of the other coordinates. Each call starts from the best inner mode that it has seen."""
 
     def __init__(self, joint: Objective, inner: np.ndarray, block: np.ndarray, unit: np.ndarray) -> None:
-        self.joint, self.inner, self.unit, self.layout = joint, inner, unit, Layout(block, inner)
-        self.best: tuple[float, np.ndarray, Mode] | None = None
+        self.joint, self.inner, self.unit, self.layout = joint, inner, unit, Layout(block, inner).cheapest()
+        self.noise = PROBED_NOISE * self.layout.loose
+        self.best: tuple[Integral, np.ndarray] | None = None  # and its gradient
 
-    def mode(self, position: np.ndarray) -> tuple[float, Mode]:
-        """The log marginal density, and the mode of the inner coordinates."""
-        root = None
+    def integral(self, position: np.ndarray) -> Integral:
+        root, tolerance = None, 1e-8 if self.layout.loose else 1e-12
         if self.best is not None:
-            position, root = np.where(self.inner, self.best[2].position, position), self.best[2].root
-        mode = maximise(self.joint, position, self.layout, self.unit, tolerance=1e-12, root=root)
-        return mode.value + mode.root.log_det + self.inner.sum() * np.log(2 * np.pi) / 2, mode
+            position, root = np.where(self.inner, self.best[0].mode.position, position), self.best[0].mode.root
+        mode = maximise(self.joint, position, self.layout, self.unit, tolerance=tolerance, root=root)
+        covariance: Root | Probed = mode.root
+        if self.layout.loose:
+            covariance = Probed(self.joint, mode.position, mode.gradient, self.unit, mode.root.diagonal)
+        return Integral(mode.value + covariance.log_det + self.inner.sum() * np.log(2 * np.pi) / 2, mode, covariance)
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         if self.best is not None:
-            start = np.where(self.inner, self.best[2].position, position)
-            if np.array_equal(start, self.best[2].position):
-                return self.best[:2]
+            start = np.where(self.inner, self.best[0].mode.position, position)
+            if np.array_equal(start, self.best[0].mode.position):
+                return self.best[0].value, self.best[1]
             if not np.isfinite(self.joint(start)[0]):
                 return -np.inf, np.zeros(len(position))
-        value, mode = self.mode(position)
+        value, mode, covariance = found = self.integral(position)
+
+        def beside(move: np.ndarray) -> list[np.ndarray]:
+            return [self.joint(mode.position + sign * move)[1] for sign in (1, -1)]
+
         # The log determinant's gradient is half the sum, over the covariance's columns, of third derivatives.
         bend = np.zeros(len(position))
-        for column in mode.root.columns():
-            ahead, behind = (self.joint(mode.position + sign * STEP * column)[1] for sign in (1, -1))
+        for ahead, behind in spread(beside, (STEP * column for column in covariance.columns())):
             bend += (ahead + behind - 2 * mode.gradient) / (2 * STEP**2)
         # It also acts through the inner mode, which moves with the other coordinates.
-        shift = mode.root.solve(bend)
+        shift = covariance.solve(bend)
         step = 1e-4 / max(np.sqrt(abs(bend @ shift)), 1e-8)
-        ahead, behind = (self.joint(mode.position + sign * step * shift)[1] for sign in (1, -1))
+        ahead, behind = beside(step * shift)
         gradient = np.where(self.inner, 0.0, mode.gradient + bend + (ahead - behind) / (2 * step))
-        if self.best is None or value > self.best[0] - 1e-9:
-            self.best = value, gradient, mode
+        if self.best is None or value > self.best[0].value - 1e-9 - self.noise:
+            self.best = found, gradient
         return value, gradient
 
     def maximise(
-        self, position: np.ndarray, scales: np.ndarray, tolerance: float, others: Root | None = None
-    ) -> tuple[float, Mode, bool]:
+        self, position: np.ndarray, scales: np.ndarray, tolerance: float, others: Root | Probed | None = None
+    ) -> tuple[Integral, bool]:
         """Over the scales, and over the outer coordinates in `others`, which gives their rough covariance."""
         variance = scales / (1 + self.inner.sum() / max(scales.sum(), 1) / 4)
 
         def solve(gradient: np.ndarray) -> np.ndarray:
             return variance * gradient + (0.0 if others is None else np.where(self.inner, 0.0, others.solve(gradient)))
 
-        converged = climb(self, position, solve, np.where(scales, 0.3, self.unit), tolerance, 200)[2]
+        unit, tolerance = np.where(scales, 0.3, self.unit), max(tolerance, PROBED_TOLERANCE * self.layout.loose)
+        position, _, converged = climb(self, position, solve, unit, tolerance, 200, self.noise)
+        if self.noise:  # the last step counts, and not the highest value
+            self(position)
         assert self.best is not None
-        return self.best[0], self.best[2], converged
+        return self.best[0], converged
 
     def scale_precision(self, directions: np.ndarray) -> np.ndarray:
         """Minus the second derivatives at the best point, along rows that each move one scale by 1."""
         assert self.best is not None
-        best, rows = self.best, []
+        best, rows, step = self.best, [], 2e-2 if self.layout.loose else 2e-3
         for direction in directions:
-            rows.append(directions @ (best[1] - self(best[2].position + 2e-3 * direction)[1]) / 2e-3)
+            rows.append(directions @ (best[1] - self(best[0].mode.position + step * direction)[1]) / step)
             self.best = best
         return (np.array(rows) + np.transpose(rows)) / 2
 

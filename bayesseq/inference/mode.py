@@ -39,17 +39,20 @@ def maximise(
             "The model gives the data no probability at its starting values. "
             "Check for priors with too narrow a range, and for covariates of extreme size (use scale())."
         )
-    steps, stalls = min(8 + layout.n_directions // 2, 40), 0
+    rough, stalls = layout.cheapest(), 0
+    steps = 100 if layout.loose else min(8 + layout.n_directions // 2, 40)
     for _ in range(60):
         if root is not None:
             position, gain, _ = climb(objective, position, root.solve, unit, tolerance / 10, steps)
             stalls = stalls + 1 if gain < tolerance else 0
         value, gradient = objective(position)
-        arrow = curvature(objective, position, layout, unit)
+        arrow = curvature(objective, position, rough, unit)
         root = arrow.damped_root(unit)
         decrement = gradient @ root.solve(gradient)
         if decrement < tolerance or stalls > 1:
             break
+    if len(rough.head) < len(layout.head):
+        root = (arrow := curvature(objective, position, layout, unit)).damped_root(unit)
     assert root is not None
     return Mode(position, value, gradient, arrow, root, bool(decrement < max(tolerance, 1e-5)))
 
@@ -61,10 +64,12 @@ def climb(
     unit: np.ndarray,
     tolerance: float,
     steps: int,
+    noise: float = 0.0,
 ) -> tuple[np.ndarray, float, bool]:
     """L-BFGS from the inverse Hessian `solve`. Returns the position, the gain, and whether it met the tolerance.
 
-    SciPy's takes no preconditioner, and stops on the value's rounding long before the gradient's.
+    SciPy's takes no preconditioner, and stops on the value's rounding long before the gradient's. A step may
+    lose as much as `noise`, by which the value and the gradient can disagree.
     """
     value, gradient = objective(position)
     first_value, memory = value, []  # type: (float, list[tuple[np.ndarray, np.ndarray, float]])
@@ -79,7 +84,7 @@ def climb(
         slope = float(gradient @ direction)
         if not slope > tolerance:
             return position, value - first_value, True
-        found = _search(objective, position, value, direction, slope, unit)
+        found = _search(objective, position, value - noise, direction, slope, unit)
         if found is None:
             return position, value - first_value, bool(slope < 1e-4)
         move, change = found[0] - position, gradient - found[2]

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import batched
 
 import numpy as np
 
 from bayesseq.core.parameters import Values
-from bayesseq.inference.curvature import Arrow, Layout, Objective, Root, curvature
+from bayesseq.inference.curvature import LOOSE, Arrow, Layout, Objective, Root, curvature
 from bayesseq.inference.marginal import Marginal, root_with_scales
 from bayesseq.inference.mode import maximise
 from bayesseq.inference.posterior import Posterior
 
 FLAT = 1e-3  # a log scale with less curvature than this lies on its boundary
+ELEMENTS_AT_ONCE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Point:
     converged: bool
     notes: dict[str, str] = field(default_factory=dict)  # by label, for elements without a coordinate of their own
     unmeasured: tuple[str, ...] = ()  # parameters that the root leaves out, which get no standard errors
+    error: float = 0.0  # of the log-likelihood, where probes estimate it
 
 
 def find_point(
@@ -38,12 +41,19 @@ def find_point(
         if plain:
             return point
         likelihood = Marginal(posterior.density(prior=False, jacobian=False), integrated, posterior.blocks, unit)
-        return replace(point, log_likelihood=likelihood.mode(point.position)[0])
+        return replace(point, log_likelihood=likelihood.integral(point.position).value)
     mode = maximise(density, start, Layout(posterior.blocks, ~fixed), unit)
     log_likelihood = mode.value if plain else float(posterior.evaluate(mode.position)[1])
     arrow, on_boundary = _held_at_bounds(posterior, mode.arrow)
     root = arrow.damped_root(unit)
-    return Point(mode.position, mode.value, log_likelihood, root if root.exact else None, on_boundary, mode.converged)
+    measured = root if root.exact else None
+    return Point(
+        mode.position, mode.value, log_likelihood, measured, on_boundary, mode.converged, {}, _loose(posterior)
+    )
+
+
+def _loose(posterior: Posterior) -> tuple[str, ...]:
+    return tuple(name for name, places in posterior.coordinates.items() if (posterior.blocks[places] == LOOSE).any())
 
 
 def _held_at_bounds(posterior: Posterior, arrow: Arrow) -> tuple[Arrow, np.ndarray]:
@@ -65,14 +75,15 @@ def _marginal_point(
 ) -> Point:
     scales, blocks, unit = posterior.having("scale") & ~fixed, posterior.blocks, posterior.unit
     # Integrating the population out as well comes close, in far fewer steps, and gives a preconditioner.
-    rough = Marginal(density, ~scales & ~fixed, blocks, unit).maximise(start, scales, tolerance=1e-2)[1]
+    rough = Marginal(density, ~scales & ~fixed, blocks, unit).maximise(start, scales, tolerance=1e-2)[0]
     marginal = Marginal(density, integrated, blocks, unit)
-    value, mode, converged = marginal.maximise(rough.position, scales, tolerance=1e-8, others=rough.root)
+    found, converged = marginal.maximise(rough.mode.position, scales, tolerance=1e-8, others=rough.covariance)
+    value, mode = found.value, found.mode
 
     directions = np.zeros((scales.sum(), posterior.size))
     for direction, coordinate in zip(directions, np.flatnonzero(scales), strict=True):
         direction[coordinate] = 1.0
-        direction += rough.root.solve(density(mode.position + 1e-5 * direction)[1] - mode.gradient) / 1e-5
+        direction += rough.covariance.solve(density(mode.position + 1e-5 * direction)[1] - mode.gradient) / 1e-5
     precision = marginal.scale_precision(directions) if scales.any() else np.zeros((0, 0))
     on_boundary, inside = scales.copy(), np.diag(precision) > FLAT
     on_boundary[scales] = ~inside
@@ -82,19 +93,22 @@ def _marginal_point(
         root = root_with_scales(arrow, scales & ~on_boundary, precision[np.ix_(inside, inside)])
     except np.linalg.LinAlgError:
         root = None
-    return Point(mode.position, value, value, root, on_boundary | at_bounds, converged)
+    return Point(
+        mode.position, value, value, root, on_boundary | at_bounds, converged, {}, _loose(posterior), found.error
+    )
 
 
 def standard_errors(posterior: Posterior, point: Point, report: Callable[[Values], Values]) -> Values:
     """By the delta method, for each array that `report` makes of the parameters; and `covariance`, that of `beta`."""
-    columns = [] if point.root is None else list(point.root.columns())
-    steps = np.array([1e-6 / max(np.abs(column / posterior.unit).max(), 1.0) for column in columns])
-    positions = np.array([point.position, *(point.position + h * c for h, c in zip(steps, columns, strict=True))])
-    errors = {}
-    for name, value in report(posterior.constrain(positions)).items():
-        slopes = (value[1:] - value[0]).reshape(len(steps), value[0].size) / steps[:, None]
-        known = np.nan if point.root is None or name in point.unmeasured else 1
-        errors[name] = np.linalg.norm(slopes, axis=0).reshape(value.shape[1:]) * known
-        if name == "beta":
-            errors["covariance"] = slopes.T @ slopes * known
-    return errors
+    at = {name: value[0] for name, value in report(posterior.constrain(point.position[None])).items()}
+    squares = {name: np.zeros(value.size) for name, value in at.items()}
+    covariance = np.zeros((at["beta"].size,) * 2 if "beta" in at else (0, 0))
+    for columns in batched(point.root.columns() if point.root else (), 1 + ELEMENTS_AT_ONCE // posterior.size):
+        steps = 1e-6 / np.maximum(np.abs(columns / posterior.unit).max(axis=1, keepdims=True), 1.0)
+        for name, value in report(posterior.constrain(point.position + steps * columns)).items():
+            slopes = (value - at[name]).reshape(len(steps), -1) / steps
+            squares[name] += (slopes**2).sum(axis=0)
+            covariance += slopes.T @ slopes if name == "beta" else 0.0
+    known = {name: np.nan if point.root is None or name in point.unmeasured else 1 for name in at}
+    errors = {name: np.sqrt(squares[name]).reshape(value.shape) * known[name] for name, value in at.items()}
+    return errors | ({"covariance": covariance * known["beta"]} if "beta" in at else {})

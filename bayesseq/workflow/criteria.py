@@ -40,6 +40,8 @@ def _of_point(fit: "Fit") -> Scores:
         "aicc": aic + 2 * k * (k + 1) / (n - k - 1) if n > k + 1 else np.inf,
         "bic": k * np.log(n) - 2 * log_likelihood,
     }
+    if error := fit.record.get("log_likelihood_error"):
+        table["log_likelihood_error"] = error
     if any(p.integrated for p in fit.model.parameters):  # a marginal likelihood does not split into units
         return Scores(pd.Series(table, dtype=float))
     deviance = -2 * fit.pointwise()[0, 0]

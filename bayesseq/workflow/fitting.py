@@ -132,6 +132,8 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
         record["warnings"].append(
             "The curvature at the mode is indefinite, so there are no standard errors. Try fit('nuts')."
         )
+    if point.error:
+        record["log_likelihood_error"] = point.error
     record |= {
         "converged": point.converged,
         "log_likelihood": float(point.log_likelihood),
@@ -152,7 +154,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     transports = [sharpened(posterior, each) for each in transports]
     record = _separated(model, method, model.separation.direction)
     if method == "laplace":
-        if transports[0].root is None:
+        if transports[0].root is None or transports[0].root.layout.loose:
             raise ModelError("Laplace's method finds no proper mode, or too many parameters. Use fit('nuts').")
         white = rng.standard_normal((settings.chains, settings.draws, posterior.size))
         return Fit.from_values(model, model.align(posterior.constrain(transports[0].positions(white))), record)

@@ -180,7 +180,7 @@ def test_the_arrow_is_the_dense_hessian(posterior):
 def test_the_laplace_marginals_gradient(posterior):
     inner = posterior.having("group")
     laplace, position = Marginal(posterior.full, inner, posterior.blocks, posterior.unit), posterior.start()
-    differences = numerical_gradient(lambda x: laplace.mode(x)[0], position, 1e-3)
+    differences = numerical_gradient(lambda x: laplace.integral(x).value, position, 1e-3)
     np.testing.assert_allclose(laplace(position)[1][~inner], differences[~inner], atol=1e-4)
 
 
