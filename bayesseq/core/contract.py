@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -195,6 +195,10 @@ class Contract(ABC):
 
     def arguments_at(self, values: Values) -> list[np.ndarray]:
         return [argument.evaluate(values) for argument in self.arguments]
+
+    def arguments_at_each(self, values: Values, n: int) -> Iterator[Arguments]:
+        """For values whose leading dimension has `n` draws."""
+        return zip(*(argument.evaluate(values, (n,)) for argument in self.arguments), strict=True)
 
     def build(self) -> pm.Model:
         """An ordinary PyMC model, with named dimensions and the observed variable `y`."""

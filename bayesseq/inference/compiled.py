@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import graph_replace
+from pytensor.graph import graph_replace, rewrite_graph
 
 from bayesseq.core import graph
 from bayesseq.core.kernel import fingerprint, overload
@@ -87,7 +87,8 @@ def density_graph(structure: Inputs) -> tuple[list[Any], list[Any]]:
     ):
         switches = (1.0, 1.0) if variable.integrated else (inputs.switches[0], inputs.switches[1])
         total += switches[0] * prior.sum() + switches[1] * jacobian
-    total = rewrite_pregrad(total)
+    # Shapes that are spelt in two ways would keep a path's guide apart from its Jacobian, and double its gradient.
+    total = rewrite_graph(rewrite_pregrad(total), include=("ShapeOpt", "canonicalize"))
     gradient = pt.concatenate([each.ravel() for each in pt.grad(total, values, disconnected_inputs="ignore")])
     outputs = [gradient, pt.concatenate([pt.stack([total, pointwise.sum()]), named])]
     pieces = {

@@ -67,18 +67,40 @@ class Marginal:
         return value, gradient
 
     def maximise(
-        self, position: np.ndarray, scales: np.ndarray, tolerance: float, others: Root | Probed | None = None
+        self,
+        position: np.ndarray,
+        scales: np.ndarray,
+        tolerance: float,
+        others: Root | Probed | None = None,
+        usual_sds: np.ndarray | float = 0.0,
     ) -> tuple[Integral, bool]:
-        """Over the scales, and over the outer coordinates in `others`, which gives their rough covariance."""
+        """Over the scales, and over the outer coordinates in `others`, which gives their rough covariance.
+
+        A log sd with a size in `usual_sds` is searched as the sd itself, of either sign. Zero is then a smooth peak,
+        and not the end of an endless slope.
+        """
         variance = scales / (1 + self.inner.sum() / max(scales.sum(), 1) / 4)
+        signed = scales & (usual_sds > 0)
+        size = np.maximum(np.exp(position[signed]), np.broadcast_to(usual_sds, len(position))[signed])
+
+        def own(point: np.ndarray) -> np.ndarray:
+            result = point.copy()
+            result[signed] = np.log(np.abs(point[signed]) * size + 1e-100)
+            return result
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self(own(point))
+            return value, gradient / np.where(signed & (point != 0), point, 1.0)
 
         def solve(gradient: np.ndarray) -> np.ndarray:
             return variance * gradient + (0.0 if others is None else np.where(self.inner, 0.0, others.solve(gradient)))
 
         unit, tolerance = np.where(scales, 0.3, self.unit), max(tolerance, PROBED_TOLERANCE * self.layout.loose)
-        position, _, converged = climb(self, position, solve, unit, tolerance, 200, self.noise)
+        point = position.copy()
+        point[signed] = np.maximum(np.exp(position[signed]) / size, 0.03)  # zero may be a trough, and has no slope
+        point, _, converged = climb(objective, point, solve, np.where(signed, 0.1, unit), tolerance, 200, self.noise)
         if self.noise:  # the last step counts, and not the highest value
-            self(position)
+            objective(point)
         assert self.best is not None
         return self.best[0], converged
 

@@ -74,10 +74,13 @@ def _marginal_point(
     posterior: Posterior, density: Objective, start: np.ndarray, integrated: np.ndarray, fixed: np.ndarray
 ) -> Point:
     scales, blocks, unit = posterior.having("scale") & ~fixed, posterior.blocks, posterior.unit
+    sds = np.zeros(posterior.size)
+    for name in {p.scale for p in posterior.model.parameters} - {None}:
+        sds[posterior.coordinates[str(name)]] = np.exp(posterior.start()[posterior.coordinates[str(name)]])
     # Integrating the population out as well comes close, in far fewer steps, and gives a preconditioner.
-    rough = Marginal(density, ~scales & ~fixed, blocks, unit).maximise(start, scales, tolerance=1e-2)[0]
+    rough = Marginal(density, ~scales & ~fixed, blocks, unit).maximise(start, scales, 1e-2, None, sds)[0]
     marginal = Marginal(density, integrated, blocks, unit)
-    found, converged = marginal.maximise(rough.mode.position, scales, tolerance=1e-8, others=rough.covariance)
+    found, converged = marginal.maximise(rough.mode.position, scales, 1e-8, rough.covariance, sds)
     value, mode = found.value, found.mode
 
     directions = np.zeros((scales.sum(), posterior.size))

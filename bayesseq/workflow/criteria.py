@@ -1,20 +1,18 @@
 """Information criteria: AIC, AICC and BIC for point fits, and LOO, DIC and WAIC for draws."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from bayesseq.errors import ModelError, SamplingWarning, warn
-from bayesseq.workflow import reporting
+from bayesseq.workflow.loo import Tally, tail_length
 
 if TYPE_CHECKING:
     from bayesseq.workflow.fit import Fit
 
-CHUNK_BYTES = 250e6
+CHUNK_BYTES, DRAWS_AT_ONCE = 1e9, 250
 
 
 @dataclass(frozen=True)
@@ -48,38 +46,32 @@ def _of_point(fit: "Fit") -> Scores:
     return Scores(pd.Series(table, dtype=float), {"aic": deviance, "bic": deviance})
 
 
-def _unit_scores(rows: np.ndarray, efficiency: float) -> list[np.ndarray]:
-    """From a row of log-likelihoods for each unit: its LOO, Pareto k, log mean density, variance and mean."""
+def _efficiency(fit: "Fit") -> float:
+    """The mean effective sample size over the number of draws, which sets the length of the Pareto tail."""
     from arviz_stats.base import array_stats
 
-    top = rows.max(axis=1)
-    lppd = top + np.log(np.exp(rows - top[:, None]).mean(axis=1))
-    elpd, k = lppd.copy(), np.zeros(len(rows))
-    # A unit that no parameter touches has no Pareto tail to fit.
-    if (varies := top - rows.min(axis=1) > 1e-10).any():
-        with warnings.catch_warnings(action="ignore"):  # the Pareto warning is given once, for all units
-            log_weights, k[varies] = array_stats.psislw(rows[varies], r_eff=efficiency)
-        elpd[varies] = logsumexp(log_weights + rows[varies], axis=1)
-    return [elpd, k, lppd, rows.var(axis=1, ddof=1), rows.mean(axis=1)]
+    if fit.shape[0] == 1:
+        return 1.0
+    draws = np.concatenate([each.reshape(*fit.shape, -1) for each in fit.shown.values()], axis=-1)
+    with np.errstate(all="ignore"):
+        sizes = array_stats.ess(draws[..., :: 1 + draws.shape[-1] // 200], chain_axis=0, draw_axis=1, method="mean")
+    return float(np.nanmean(sizes)) / fit.n_draws
 
 
 def _of_draws(fit: "Fit") -> Scores:
-    import arviz as az
-
     model, n_units = fit.model, len(fit.model.units)
     if fit.n_draws < 100:
         raise ModelError(f"LOO cannot be estimated from {fit.n_draws} draws. Fit again with at least 100.")
-    posterior = reporting.dataset(model, fit.shown)
-    with np.errstate(all="ignore"):
-        sizes = np.concatenate([each.values.ravel() for each in az.ess(posterior, method="mean").data_vars.values()])
-    efficiency = float(np.nanmean(sizes)) / fit.n_draws if fit.shape[0] > 1 else 1.0
-    width, pieces, totals = max(1, int(CHUNK_BYTES / 8 / fit.n_draws)), [], np.zeros(fit.shape)
+    tail, pieces, totals = tail_length(fit.n_draws, _efficiency(fit)), [], np.zeros(fit.n_draws)
+    width = max(1, int(CHUNK_BYTES / 8 / (tail + DRAWS_AT_ONCE)))
     for first in range(0, n_units, width):
-        chunk = fit.pointwise(slice(first, first + width))
-        totals += chunk.sum(axis=-1)
-        rows = chunk.reshape(fit.n_draws, -1).T
-        pieces += [_unit_scores(part.copy(), efficiency) for part in np.array_split(rows, -(-len(rows) // 100))]
-    elpd, k, lppd, variance, mean = np.concatenate(pieces, axis=1)
+        units = slice(first, first + width)
+        tally = Tally(fit.log_likelihoods(slice(1), units)[0], tail)
+        for draw in range(0, fit.n_draws, DRAWS_AT_ONCE):
+            tally.add(batch := fit.log_likelihoods(draws := slice(draw, draw + DRAWS_AT_ONCE), units))
+            totals[draws] += batch.sum(axis=1)
+        pieces.append(tally.results())
+    elpd, k, lppd, variance, mean = np.hstack(pieces)
 
     if model.mean_is_typical:
         at_mean = model.pointwise(model.arguments_at({name: v.mean(axis=(0, 1)) for name, v in fit.values.items()}))

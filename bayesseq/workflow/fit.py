@@ -12,6 +12,7 @@ import xarray as xr
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
+from bayesseq.threads import spread
 from bayesseq.workflow import display, prediction, reporting
 from bayesseq.workflow.checks import Check, check
 from bayesseq.workflow.criteria import Scores, score
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from bayesseq.workflow.model import Model
 
 MOST_STORED_BYTES = 500e6  # of pointwise log-likelihood
+DRAWS_A_CALL = 10
 
 
 class Fit:
@@ -108,16 +110,26 @@ class Fit:
         """The numbers of at most so many evenly spaced draws."""
         return np.linspace(0, self.n_draws, min(most, self.n_draws), endpoint=False).astype(int)
 
-    def pointwise(self, units: slice = slice(None)) -> np.ndarray:
-        """The log-likelihood of some units: chains by draws by units."""
+    def pointwise(self) -> np.ndarray:
+        """The log-likelihood: chains by draws by units."""
+        return self.log_likelihoods(slice(None), slice(None)).reshape(*self.shape, -1)
+
+    def log_likelihoods(self, draws: slice, units: slice) -> np.ndarray:
+        """Some draws, counting through one chain after another, by some units."""
         if "idata" in self.__dict__ and "log_likelihood" in self.idata:
-            return self.idata["log_likelihood"]["y"].data[..., units]
-        n = len(range(len(self.model.units))[units])
-        require_memory(8 * self.n_draws * n, "The pointwise log-likelihood", "fit.criteria() streams it instead.")
-        result = np.empty((self.n_draws, n))
-        for row, values in zip(result, self.draws(), strict=True):
-            row[:] = self.model.pointwise(self.model.arguments_at(values))[units]
-        return result.reshape(*self.shape, n)
+            return self.idata["log_likelihood"]["y"].data.reshape(self.n_draws, -1)[draws, units]
+        model, numbers, n = self.model, np.arange(self.n_draws)[draws], len(self.model.units.row[units])
+        require_memory(8 * len(numbers) * n, "The pointwise log-likelihood", "fit.criteria() streams it instead.")
+        result = np.empty((len(numbers), n))
+
+        def fill(first: int) -> None:
+            chosen = np.divmod(numbers[first : first + DRAWS_A_CALL], self.shape[1])
+            values = {name: value[chosen] for name, value in self.values.items()}
+            for row, arguments in zip(result[first:], model.arguments_at_each(values, len(chosen[0])), strict=False):
+                row[:] = model.pointwise(arguments)[units]
+
+        list(spread(fill, range(0, len(numbers), DRAWS_A_CALL)))
+        return result
 
     @property
     def is_streamed(self) -> bool:

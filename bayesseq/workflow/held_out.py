@@ -53,9 +53,6 @@ class Carried:
             result[p.name] = (flat[np.ix_(draws, positions)] * (positions >= 0)).reshape(len(draws), *p.shape)
         return result
 
-    def arguments(self, values: Values, n: int) -> list[np.ndarray]:
-        return [argument.evaluate(values, (n,)) for argument in self.model.arguments]
-
     def population(self, draws: np.ndarray, values: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each draw, the new elements are `mean + factor @ variates`, whose variates have `dof` (inf if normal)."""
         n, first = len(draws), 0
@@ -105,7 +102,7 @@ class Particles:
     def __init__(self, carried: Carried, draws: np.ndarray) -> None:
         self.model, self.n = carried.model, len(draws)
         values = carried.values(draws)
-        self.base = carried.arguments(values, self.n)
+        self.base = [argument.evaluate(values, (self.n,)) for argument in self.model.arguments]
         self.mean, self.factor, self.dof = carried.population(draws, values)
         self.maps = [
             sparse.hstack([argument.matrix(p.name, p.size)[:, places] for p, places in carried.new], format="csr")
@@ -202,7 +199,7 @@ def log_mean(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def known_arguments(carried: Carried) -> Iterator[Arguments]:
     """The arguments at every draw, where nothing is new."""
     for draws in np.array_split(np.arange(carried.fit.n_draws), -(-carried.fit.n_draws // 50)):
-        yield from zip(*carried.arguments(carried.values(draws), len(draws)), strict=True)
+        yield from carried.model.arguments_at_each(carried.values(draws), len(draws))
 
 
 def sequential(

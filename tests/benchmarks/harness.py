@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from bayesseq import threads
+
 PEERS = Path(__file__).parent / "peers"
 MOST_SECONDS, MOST_GIGABYTES = 3600, 8
 
@@ -48,7 +50,7 @@ def capped(command):
 def ours(race, seed):
     """From the frames to the finished fit, after a first fit has loaded the compiled code."""
     frames = race.read()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), threads.using(1):
         _ = race.model(frames).fit(draws=20, chains=1, cores=1, progressbar=False, random_seed=0).idata
         start = time.process_time()
         fit = race.model(frames).fit(cores=1, progressbar=False, random_seed=seed)

@@ -105,7 +105,7 @@ def test_odd_tables_and_derived_data_come_back(tmp_path):
 def test_a_log_likelihood_too_large_to_keep_is_streamed(fit, monkeypatch):
     expected, whole = fit.criteria(), fit.idata
     monkeypatch.setattr("bayesseq.workflow.fit.MOST_STORED_BYTES", 1e5)
-    monkeypatch.setattr("bayesseq.workflow.criteria.CHUNK_BYTES", 1e6)
+    monkeypatch.setattr("bayesseq.workflow.criteria.CHUNK_BYTES", 1e5)
     large = fit.model.fit("laplace", draws=100, random_seed=1)
     assert "log_likelihood" not in large.idata
     assert "attach_log_likelihood" in repr(large)
