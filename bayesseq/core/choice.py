@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
-from bayesseq.core.vectormath import exp, exp_of, log_of
+from bayesseq.core.vectormath import exp, exp_of, log, log_of
 
 # Outside these bounds, the subtraction or the range would cost digits, and a set is summed densely in logs.
 LEAST_SHARE_OF_TOTAL = 1e-4
@@ -34,6 +34,8 @@ class ChoiceIndex(NamedTuple):
     choice_starts: np.ndarray  # by set
     chosen_option: np.ndarray
     chosen_node: np.ndarray
+    option_count: np.ndarray  # how often each was chosen
+    node_count: np.ndarray
     run_starts: np.ndarray  # by set. A run is one option's entries in consecutive choices
     run_option: np.ndarray
     run_choice: np.ndarray  # the first
@@ -51,6 +53,25 @@ def _patterns(coefficients: np.ndarray, index: ChoiceIndex) -> np.ndarray:
     for n in range(1, len(pattern)):
         pattern[n] = pattern[index.node_parent[n]] + atom[index.node_atom[n]]
     return pattern
+
+
+@kernel
+def _pattern_gradient(d_pattern: np.ndarray, index: ChoiceIndex, size: int) -> np.ndarray:
+    """`_patterns` in reverse. Neighbours mostly share their atom, and adding each to memory would wait for the last."""
+    d_atom, d_flat = np.zeros(len(index.atom_offset)), np.zeros(size)
+    parent, atom, total = index.node_parent, index.node_atom, 0.0
+    for step in range(1, len(d_pattern)):
+        n = np.uint64(len(d_pattern) - step)
+        through = d_pattern[n]
+        d_pattern[parent[n]] += through
+        total += through
+        if n == 1 or atom[n - np.uint64(1)] != atom[n]:
+            d_atom[atom[n]] += total
+            total = 0.0
+    for a in range(len(d_atom)):
+        for k in range(index.atom_starts[a], index.atom_starts[a + 1]):
+            d_flat[index.atom_coefficient[k]] += index.atom_value[k] * d_atom[a]
+    return d_flat
 
 
 @kernel
@@ -112,8 +133,7 @@ def _normalisers(weight: np.ndarray, lift: np.ndarray, index: ChoiceIndex) -> tu
 
 
 @kernel
-def forward(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, ...]:
-    """Each choice's log probability, and the work arrays."""
+def _work(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, ...]:
     pattern = _patterns(coefficients, index)
     lift = np.empty(len(pattern))
     for n in range(len(pattern)):
@@ -121,6 +141,13 @@ def forward(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) 
     level = _levels(baseline, pattern, index)
     weight = exp_of(level)
     normaliser, dense = _normalisers(weight, lift, index)
+    return pattern, lift, level, weight, normaliser, dense
+
+
+@kernel
+def forward(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, ...]:
+    """Each choice's log probability, and the work arrays."""
+    pattern, lift, level, weight, normaliser, dense = _work(coefficients, baseline, index)
     pointwise, chosen, node = log_of(normaliser), index.chosen_option, index.chosen_node
     for c in range(len(pointwise)):
         pointwise[c] = level[chosen[c]] + pattern[node[c]] - pointwise[c]
@@ -129,6 +156,26 @@ def forward(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) 
             for k, row in enumerate(_dense_log_probabilities(s, level, pattern, index)):
                 pointwise[index.choice_starts[s] + k] = row[chosen[index.choice_starts[s] + k] - index.option_starts[s]]
     return pointwise, pattern, lift, level, weight, normaliser, dense
+
+
+@kernel
+def _counted(counts: np.ndarray, values: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(counts)):
+        total += counts[i] * values[i] if counts[i] else 0.0  # what is never chosen may be impossible
+    return total
+
+
+@kernel
+def forward_total(coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex) -> tuple[np.ndarray, ...]:
+    """The sum alone, in which what was chosen is a fixed dot product."""
+    pattern, lift, level, weight, normaliser, dense = _work(coefficients, baseline, index)
+    total = _counted(index.option_count, level) + _counted(index.node_count, pattern)
+    for c in range(len(normaliser)):
+        total -= log(normaliser[c])
+    if dense.any():
+        total = forward(coefficients, baseline, index)[0].sum()
+    return np.full(1, total), pattern, lift, level, weight, normaliser, dense
 
 
 @kernel
@@ -158,7 +205,15 @@ def backward(
     normaliser: np.ndarray,
     dense: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """`cotangent` has an element for each choice, or a single one for their sum."""
     d_pattern, d_lift, d_level = np.zeros(len(pattern)), np.zeros(len(pattern)), np.zeros(len(level))
+    if len(cotangent) == 1:
+        d_pattern, d_level = cotangent[0] * index.node_count, cotangent[0] * index.option_count
+        cotangent = np.full(len(normaliser), cotangent[0])
+    else:
+        for c, seed in enumerate(cotangent):
+            d_level[index.chosen_option[c]] += seed
+            d_pattern[index.chosen_node[c]] += seed
     share, starts, node = np.empty(len(normaliser)), index.entry_starts, index.entry_node
     for s in range(len(dense)):
         d_total, used = 0.0, 0
@@ -168,10 +223,6 @@ def backward(
             used += cotangent[c] != 0.0
         if not used:
             continue
-        for c in range(index.choice_starts[s], index.choice_starts[s + 1]):
-            seed = cotangent[c]
-            d_level[index.chosen_option[c]] += seed
-            d_pattern[index.chosen_node[c]] += seed
         if dense[s]:
             logit = _dense_log_probabilities(s, level, pattern, index)
             _subtract_dense_expectations(s, cotangent, logit, index, d_level, d_pattern)
@@ -191,17 +242,7 @@ def backward(
     for o in range(len(level)):
         if index.option_node[o]:
             d_pattern[index.option_node[o]] += d_level[o]
-    d_atom, d_flat = np.zeros(len(index.atom_offset)), np.zeros(coefficients.size)
-    parent, atom = index.node_parent, index.node_atom
-    for step in range(1, len(pattern)):
-        n = np.uint64(len(pattern) - step)
-        through = d_pattern[n]
-        d_pattern[parent[n]] += through
-        d_atom[atom[n]] += through
-    for a in range(len(d_atom)):
-        for k in range(index.atom_starts[a], index.atom_starts[a + 1]):
-            d_flat[index.atom_coefficient[k]] += index.atom_value[k] * d_atom[a]
-    return d_flat.reshape(coefficients.shape), d_level
+    return _pattern_gradient(d_pattern, index, coefficients.size).reshape(coefficients.shape), d_level
 
 
 @kernel
@@ -209,7 +250,7 @@ def add_probabilities(
     coefficients: np.ndarray, baseline: np.ndarray, index: ChoiceIndex, weights: np.ndarray, totals: np.ndarray
 ) -> None:
     """Add `weights[choice]` times each option's probability to `totals[choice]`, which has a column for each option."""
-    _, pattern, lift, level, weight, normaliser, dense = forward(coefficients, baseline, index)
+    pattern, lift, level, weight, normaliser, dense = _work(coefficients, baseline, index)
     for s in range(len(dense)):
         first_choice, first = np.int64(index.choice_starts[s]), np.int64(index.option_starts[s])
         options = weight[first : index.option_starts[s + 1]]
@@ -232,9 +273,9 @@ def mid_ranks(probabilities: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray
     """For each row, the chosen column's rank (the middle one among equals), and the first of the most likely."""
     own = probabilities[np.arange(len(chosen)), chosen, None]
     higher, as_high = (probabilities > own * (1 + TIE)).sum(axis=1), (probabilities >= own * (1 - TIE)).sum(axis=1)
-    return (higher + as_high + 1) / 2, (probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - TIE)).argmax(
-        axis=1
-    )
+    is_top = probabilities >= probabilities.max(axis=1, keepdims=True) * (1 - TIE)
+    return (higher + as_high + 1) / 2, is_top.argmax(axis=1)
 
 
 score = Score(forward, backward, ChoiceIndex, arguments=(2, 1), work=(1,) * 6)
+total_score = Score(forward_total, backward, ChoiceIndex, arguments=(2, 1), work=(1,) * 6)

@@ -5,7 +5,7 @@ import numpy as np
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.inference.curvature import Layout, curvature
-from bayesseq.inference.marginal import Marginal, root_with_scales
+from bayesseq.inference.marginal import Marginal, Scales, root_with_scales
 from bayesseq.inference.mode import Mode, maximise
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import NO_RESCALING, Rescaling, Transport, whitening
@@ -34,7 +34,7 @@ def find_transport(posterior: Posterior, start: np.ndarray, held: np.ndarray | N
 def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.ndarray, free: np.ndarray) -> Transport:
     """The joint mode of a pooled model is degenerate, so the scales come from their Laplace marginal."""
     marginal = Marginal(posterior.full, free & ~scales, posterior.blocks, posterior.unit)
-    mode = marginal.maximise(start, scales, tolerance=1e-3)[0].mode
+    mode = marginal.maximise(start, Scales.of(posterior, scales, may_vanish=False), 1e-3)[0].mode
     directions = np.zeros((scales.sum(), posterior.size))
     directions[np.arange(len(directions)), np.flatnonzero(scales)] = 1.0
     sizes, axes = np.linalg.eigh(marginal.scale_precision(directions))

@@ -47,7 +47,9 @@ class LinearLikelihood:
         self.unit = self.flat({p.name: np.broadcast_to(p.unit, p.shape) for p in self.parameters})
         self.active = self.flat({p.name: ~np.isin(np.arange(p.size), p.fixed_by_mle) for p in self.parameters}) > 0
         self.layout = Layout(session_blocks(model, self.parameters), self.active)
-        self.weights = np.ones(len(model.units))
+        likelihood = model.likelihood
+        self.score, self.index = likelihood.total or (likelihood.score, likelihood.index)
+        self.weights = np.ones(1 if likelihood.total else len(model.units))
 
     def flat(self, values: Values) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(np.ravel(values[p.name]) for p in self.parameters)])
@@ -59,7 +61,7 @@ class LinearLikelihood:
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         model, gradient = self.model, np.zeros(len(position))
         arguments, totals = model.arguments_at(self.fixed | self.by_name(position)), self.by_name(gradient)
-        pointwise, gradients = model.likelihood.score.gradients(arguments, model.likelihood.index, self.weights)
+        pointwise, gradients = self.score.gradients(arguments, self.index, self.weights)
         for argument, each in zip(model.arguments, gradients, strict=True):
             argument.add_gradient(each, totals)
         return float(pointwise.sum()), gradient
@@ -80,7 +82,7 @@ class LinearLikelihood:
         border = reduced[np.ix_(~ours, ours)]
         absorbed = border.T @ np.linalg.pinv(reduced[np.ix_(~ours, ~ours)], 1e-11, hermitian=True) @ border
         alone, given = arrow.head[np.ix_(ours, ours)] * scale, (reduced[np.ix_(ours, ours)] - absorbed) * scale
-        dropped = unidentified(checked, alone, given, 1e-10 * len(self.weights), advice)
+        dropped = unidentified(checked, alone, given, 1e-10 * len(self.model.units), advice)
         emptied = {c.contrast for c in coefficients} - {c.contrast for c in checked if c.label not in dropped} - {None}
         return [c.label for c in coefficients if c.label in dropped or c.contrast in emptied]
 

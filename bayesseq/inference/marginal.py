@@ -4,13 +4,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.inference.curvature import Arrow, Layout, Objective, Root
+from bayesseq.inference.curvature import Arrow, Layout, Objective, Root, curvature
 from bayesseq.inference.mode import Mode, climb, maximise
+from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.probing import Probed
 from bayesseq.threads import spread
 
 STEP = 5e-3  # in sds, for second differences of the gradient
 PROBED_NOISE, PROBED_TOLERANCE = 2.0, 3e-3  # in nats; probes estimate the value and the gradient with different errors
+
+
+class Scales(NamedTuple):
+    """What the search needs to know of each coordinate."""
+
+    free: np.ndarray  # whether it is a scale to search over
+    n_effects: np.ndarray  # that inform it
+    usual_sd: np.ndarray  # if not zero, the sd is searched in place of its log, with either sign
+
+    @classmethod
+    def of(cls, posterior: Posterior, free: np.ndarray, *, may_vanish: bool) -> "Scales":
+        """Without a Jacobian, sds `may_vanish`. Zero is a smooth peak of the sd, but an endless slope of its log."""
+        n_effects = np.full(posterior.size, posterior.having("group", "latent").sum() / max(free.sum(), 1))
+        usual_sd = np.zeros(posterior.size)
+        for p in posterior.model.parameters:
+            if p.scale:
+                places = posterior.coordinates[p.scale]
+                n_effects[places] = p.size / len(places)
+                usual_sd[places] = np.exp(posterior.start()[places]) if may_vanish else 0.0
+        return cls(free, n_effects, usual_sd * free)
 
 
 class Integral(NamedTuple):
@@ -41,6 +62,12 @@ class Marginal:
             covariance = Probed(self.joint, mode.position, mode.gradient, self.unit, mode.root.diagonal)
         return Integral(mode.value + covariance.log_det + self.inner.sum() * np.log(2 * np.pi) / 2, mode, covariance)
 
+    def covariance_at(self, position: np.ndarray) -> Root | Probed:
+        """Of the inner coordinates, whether or not they are at their mode."""
+        if self.layout.loose:
+            return Probed.measured(self.joint, position, self.inner, self.unit)
+        return curvature(self.joint, position, self.layout, self.unit).damped_root(self.unit)
+
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         if self.best is not None:
             start = np.where(self.inner, self.best[0].mode.position, position)
@@ -67,21 +94,11 @@ class Marginal:
         return value, gradient
 
     def maximise(
-        self,
-        position: np.ndarray,
-        scales: np.ndarray,
-        tolerance: float,
-        others: Root | Probed | None = None,
-        usual_sds: np.ndarray | float = 0.0,
+        self, position: np.ndarray, scales: Scales, tolerance: float, others: Root | Probed | None = None
     ) -> tuple[Integral, bool]:
-        """Over the scales, and over the outer coordinates in `others`, which gives their rough covariance.
-
-        A log sd with a size in `usual_sds` is searched as the sd itself, of either sign. Zero is then a smooth peak,
-        and not the end of an endless slope.
-        """
-        variance = scales / (1 + self.inner.sum() / max(scales.sum(), 1) / 4)
-        signed = scales & (usual_sds > 0)
-        size = np.maximum(np.exp(position[signed]), np.broadcast_to(usual_sds, len(position))[signed])
+        """Over the scales, and over the outer coordinates in `others`, which gives their rough covariance."""
+        signed, variance = scales.usual_sd > 0, scales.free / (1 + scales.n_effects / 4)
+        size = np.maximum(np.exp(position[signed]), scales.usual_sd[signed])
 
         def own(point: np.ndarray) -> np.ndarray:
             result = point.copy()
@@ -95,7 +112,7 @@ class Marginal:
         def solve(gradient: np.ndarray) -> np.ndarray:
             return variance * gradient + (0.0 if others is None else np.where(self.inner, 0.0, others.solve(gradient)))
 
-        unit, tolerance = np.where(scales, 0.3, self.unit), max(tolerance, PROBED_TOLERANCE * self.layout.loose)
+        unit, tolerance = np.where(scales.free, 0.3, self.unit), max(tolerance, PROBED_TOLERANCE * self.layout.loose)
         point = position.copy()
         point[signed] = np.maximum(np.exp(position[signed]) / size, 0.03)  # zero may be a trough, and has no slope
         point, _, converged = climb(objective, point, solve, np.where(signed, 0.1, unit), tolerance, 200, self.noise)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesseq.core.parameters import Values
 from bayesseq.inference.curvature import LOOSE, Arrow, Layout, Objective, Root, curvature
-from bayesseq.inference.marginal import Marginal, root_with_scales
+from bayesseq.inference.marginal import Marginal, Scales, root_with_scales
 from bayesseq.inference.mode import maximise
 from bayesseq.inference.posterior import Posterior
 
@@ -74,19 +74,18 @@ def _marginal_point(
     posterior: Posterior, density: Objective, start: np.ndarray, integrated: np.ndarray, fixed: np.ndarray
 ) -> Point:
     scales, blocks, unit = posterior.having("scale") & ~fixed, posterior.blocks, posterior.unit
-    sds = np.zeros(posterior.size)
-    for name in {p.scale for p in posterior.model.parameters} - {None}:
-        sds[posterior.coordinates[str(name)]] = np.exp(posterior.start()[posterior.coordinates[str(name)]])
+    searched = Scales.of(posterior, scales, may_vanish=True)
     # Integrating the population out as well comes close, in far fewer steps, and gives a preconditioner.
-    rough = Marginal(density, ~scales & ~fixed, blocks, unit).maximise(start, scales, 1e-2, None, sds)[0]
+    everything = Marginal(density, ~scales & ~fixed, blocks, unit)
+    rough = everything.maximise(start, searched, 1e-2)[0]
     marginal = Marginal(density, integrated, blocks, unit)
-    found, converged = marginal.maximise(rough.mode.position, scales, 1e-8, rough.covariance, sds)
+    found, converged = marginal.maximise(rough.mode.position, searched, 1e-8, rough.covariance)
     value, mode = found.value, found.mode
 
-    directions = np.zeros((scales.sum(), posterior.size))
+    directions, others = np.zeros((scales.sum(), posterior.size)), everything.covariance_at(mode.position)
     for direction, coordinate in zip(directions, np.flatnonzero(scales), strict=True):
         direction[coordinate] = 1.0
-        direction += rough.covariance.solve(density(mode.position + 1e-5 * direction)[1] - mode.gradient) / 1e-5
+        direction += others.solve(density(mode.position + 1e-5 * direction)[1] - mode.gradient) / 1e-5
     precision = marginal.scale_precision(directions) if scales.any() else np.zeros((0, 0))
     on_boundary, inside = scales.copy(), np.diag(precision) > FLAT
     on_boundary[scales] = ~inside

@@ -59,7 +59,7 @@ class Probed:
     def _lanczos(self, probe: np.ndarray) -> tuple[float, np.ndarray]:
         """For the scaled curvature A: z' log(A) z, and the inverse square root of A times z."""
         length = np.linalg.norm(probe)
-        vector, before, basis, diagonal, beside = probe / length, 0.0, [], [], []
+        vector, before, basis, diagonal, beside = probe / length, 0.0, [], [], list[float]()
         for _ in range(MOST_STEPS):
             basis.append(vector.astype(np.float32))
             image = self.times(vector) - before

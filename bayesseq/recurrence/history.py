@@ -91,8 +91,9 @@ class History:
         """Its value is the speaker of each scored turn, as a position in `turns.speakers`."""
         turns = self.turns
         shapes = (turns.n_sessions if self.varying.any() else 1, self.n_coefficients), (turns.n_seats,)
-        value = turns.speaker_of[self.rows]
-        return Likelihood(choice.score, shapes, value, self.index(turns.seat_of), self._index_of, self._draw_value)
+        value, index = turns.speaker_of[self.rows], self.index(turns.seat_of)
+        total = choice.total_score, index
+        return Likelihood(choice.score, shapes, value, index, self._index_of, self._draw_value, total)
 
     def _index_of(self, value: np.ndarray) -> choice.ChoiceIndex:
         return self.index(seats_of_value(self.turns, self.rows, value))
@@ -101,14 +102,8 @@ class History:
         return self.turns.seat_speaker[self.simulate(arguments, rng, resample=False)[0][self.rows]]
 
     def index(self, seats: np.ndarray) -> choice.ChoiceIndex:
-        turns, rows, builder = self.turns, self.rows, ChoiceIndexBuilder()
-        session = turns.session_of[rows]
-        # A table with a place for each pair of a scored turn and a seat in its session holds each entry's pattern.
-        sizes = np.diff(turns.seat_starts)[session]
-        require_memory(24 * sizes.sum(), "The table of turns by candidates", "Use fewer sessions, or smaller rosters.")
-        ends = np.cumsum(sizes)
-        base, nodes = ends - sizes - turns.seat_starts[session], np.zeros(ends[-1], np.int64)
-
+        turns, rows = self.turns, self.rows
+        builder = ChoiceIndexBuilder(turns.seat_starts, turns.session_of[rows])
         read = kernels.read_turns(self.products, self.n_lagged, seats, turns.starts)
         position, kinds = turns.position[rows], {}
         # Distant lags come first, so that patterns share their roots whatever is pooled at the near ones.
@@ -122,8 +117,7 @@ class History:
             values = read[example][:, used] * self.effects.weight[at]
             atoms = builder.add_atoms(values, self._flat(at, turns.session_of[example]), offset)
             units = np.flatnonzero((position >= lag) & (seats[np.maximum(rows - lag, 0)] >= 0))
-            places = base[units] + seats[rows[units] - lag]
-            nodes[places] = builder.extend(nodes[places], atoms[kind[rows[units] - lag]])
+            builder.add_entries(units, seats[rows[units] - lag], atoms[kind[rows[units] - lag]])
 
         at_candidate = np.flatnonzero(self.effects.lag == 0)
         changing = self.products.columns[self.effects.product[at_candidate], 1:].any(axis=1)
@@ -131,25 +125,12 @@ class History:
         fixed = self._candidate_atoms(builder, at_candidate[~changing], every_seat, turns.starts[turns.seat_session])
         option_node = builder.extend(np.zeros(turns.n_seats, np.int64), fixed)
         if changing.any():
-            require_memory(
-                40 * len(nodes) * int(changing.sum()), "A term that changes for every candidate", "Remove it."
-            )
-            unit = np.repeat(np.arange(len(rows)), sizes)
-            atoms = self._candidate_atoms(
-                builder, at_candidate[changing], np.arange(len(nodes)) - base[unit], rows[unit]
-            )
-            nodes = builder.extend(nodes, atoms)
-
-        places = np.flatnonzero(nodes)
-        unit = np.searchsorted(ends, places, side="right")
-        return builder.finish(
-            option_starts=turns.seat_starts,
-            option_node=option_node,
-            chosen_option=seats[rows],
-            entry_unit=unit,
-            entry_option=places - base[unit],
-            entry_node=nodes[places],
-        )
+            size = len(builder.table) * int(changing.sum())
+            require_memory(80 * size, "A term that changes for every candidate", "Remove it.")
+            units, options = builder.pairs_at(np.arange(len(builder.table)))
+            atoms = self._candidate_atoms(builder, at_candidate[changing], options, rows[units])
+            builder.add_entries(units, options, atoms)
+        return builder.finish(option_node, seats[rows])
 
     def _flat(self, effects: np.ndarray, session: np.ndarray) -> np.ndarray:
         coefficient = self.effects.coefficient[effects]

@@ -59,6 +59,9 @@ def compare(
         table = _by_evidence(named, generator(random_seed))
     else:
         table = _by_criterion(named, criterion)
+    errors = pd.Series({name: fit.record.get("log_likelihood_error", 0.0) for name, fit in named.items()})
+    if errors.any():
+        table["log_likelihood_error"] = errors
     return table.assign(unit=next(iter(named.values())).model.units.name)
 
 
@@ -136,28 +139,18 @@ def _by_likelihood_ratio(fits: dict[Any, Fit]) -> pd.DataFrame:
         big, small = ({p.name: p for p in fits[name].model.default_parameters} for name in (larger, smaller))
         lacking = [name for name, p in small.items() if name not in big or big[name].size < p.size]
         if "beta" in small and "beta" in big:
-            lacking += sorted(
-                {
-                    c.label
-                    for c in fits[smaller].model.design.coefficients
-                    if c.key not in {d.key for d in fits[larger].model.design.coefficients}
-                }
-            )
+            keys = {each.key for each in fits[larger].model.design.coefficients}
+            lacking += [each.label for each in fits[smaller].model.design.coefficients if each.key not in keys]
         if type(fits[larger].model) is not type(fits[smaller].model) and df > 0 and gain > -1e-4:
             warn(f"'{smaller}' and '{larger}' are different kinds of model. The test holds only if they are nested.")
         elif lacking or df <= 0 or gain < -1e-4:
             detail = f", which lacks {listing(lacking)}" if lacking else ""
             raise ModelError(f"'{smaller}' is not nested in '{larger}'{detail}. Compare them by \"aic\" or \"bic\".")
         chi2 = max(2 * gain, 0.0)
-        new_scales = sum(p.size for p in big.values() if p.role == "scale") - sum(
-            p.size for p in small.values() if p.role == "scale"
-        )
+        n_big, n_small = (sum(p.size for p in each.values() if p.role == "scale") for each in (big, small))
         # A variance of zero lies on the boundary, where the statistic is an even mixture of two chi-squares.
-        p = (
-            (chdtrc(df, chi2) + (chdtrc(df - 1, chi2) if df > 1 else chi2 < 1e-6)) / 2
-            if new_scales > 0
-            else chdtrc(df, chi2)
-        )
+        p, with_one_less = chdtrc(df, chi2), chdtrc(df - 1, chi2) if df > 1 else chi2 < 1e-6
+        p = (p + with_one_less) / 2 if n_big > n_small else p
         table.loc[larger, ["against", "chi2", "df", "p"]] = [smaller, chi2, df, p]
     return table
 

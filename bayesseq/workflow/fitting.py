@@ -73,6 +73,9 @@ def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm:
     result.record["notes"] |= separated["notes"]
     result.record["warnings"] += [*separated["warnings"], *found.pop("warnings", []), *doubts]
     result.record |= found
+    if error := result.record.get("log_likelihood_error"):
+        remark = f"the effects are too many to integrate exactly: the log-likelihood has an error of about {error:.1f}"
+        result.record.setdefault("remarks", []).append(remark)
     for message in result.warnings:
         # With a prior, a separated term has a proper posterior: the doubt is about the data, not the fit.
         is_doubt = message in doubts or (message.startswith("Separation") and method != "mle")

@@ -12,6 +12,7 @@ import bayesseq as bs
 from tests.benchmarks.harness import Race
 from tests.benchmarks.scale import Size
 from tests.benchmarks.verbs import Workload
+from tests.recurrence.samples import meetings
 from tests.support import DATA
 
 ROLES = ["", "alternate", "chair", "economist", "governor", "nonvoting_president", "other"]
@@ -50,21 +51,6 @@ def startup():
 def race(workload, formula, target):
     rivals = [(workload, engine) for engine in ("pymc", "numpyro", "stan")]
     return Race(first_twenty, partial(model, formula), rivals, target, labels, [(f"{workload}_scatter", "pymc")])
-
-
-def meetings(n_sessions, n_turns, n_speakers, n_people, n_lags):
-    """Simulated turns, their rosters, and the true values. Each session draws its speakers from `n_people`."""
-    rng, sessions = np.random.default_rng(0), np.arange(n_sessions)
-    present = np.array([rng.choice(n_people, n_speakers, replace=False) for _ in sessions])
-    roster = pd.DataFrame({"session": sessions.repeat(n_speakers), "actor": present.ravel()})
-    frame = pd.DataFrame({"session": sessions.repeat(n_turns), "speaker": present[:, 0].repeat(n_turns)})
-    truth = {"lag(1)": -1.0} | {f"lag({lag})": 3 / lag for lag in range(2, n_lags + 1)}
-    truth |= {"sd_baseline": 0.6, "sd_baseline_session": 0.4}
-    options = bs.RecurrentMultinomial(bs.Turns(frame[:2].assign(speaker=[0, 1])), "1").options
-    template = bs.RecurrentMultinomial.restore(
-        bs.Turns(frame, actors=roster), options | {"formula": f"lag(1:{n_lags})"}, {}
-    )
-    return (template.simulate(params=truth, random_seed=1).to_frame(), roster), truth
 
 
 def of_meetings(formula, frames, **options):

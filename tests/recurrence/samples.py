@@ -39,3 +39,18 @@ def reference_frame():
 def fomc(n_sessions=39):
     turns = bs.Turns(real("fomc/turns.csv"))
     return turns.select(turns.session_names[:n_sessions])
+
+
+def meetings(n_sessions, n_turns, n_speakers, n_people, n_lags):
+    """Simulated turns, their rosters, and the true values. Each session draws its speakers from `n_people`."""
+    rng, sessions = np.random.default_rng(0), np.arange(n_sessions)
+    present = np.array([rng.choice(n_people, n_speakers, replace=False) for _ in sessions])
+    roster = pd.DataFrame({"session": sessions.repeat(n_speakers), "actor": present.ravel()})
+    frame = pd.DataFrame({"session": sessions.repeat(n_turns), "speaker": present[:, 0].repeat(n_turns)})
+    truth = {"lag(1)": -1.0} | {f"lag({lag})": 3 / lag for lag in range(2, n_lags + 1)}
+    truth |= {"sd_baseline": 0.6, "sd_baseline_session": 0.4}
+    options = bs.RecurrentMultinomial(bs.Turns(frame[:2].assign(speaker=[0, 1])), "1").options
+    template = bs.RecurrentMultinomial.restore(
+        bs.Turns(frame, actors=roster), options | {"formula": f"lag(1:{n_lags})"}, {}
+    )
+    return (template.simulate(params=truth, random_seed=1).to_frame(), roster), truth
