@@ -63,7 +63,7 @@ def forward(beta: np.ndarray, shares: np.ndarray, series: Series) -> tuple[np.nd
             values[t], slopes[0, t] = counts[t] * np.log(mean) - mean, counts[t] / mean - 1
         else:
             values[t], slopes[0, t] = -mean, -1.0
-    return on_units(values, series), table, slopes
+    return on_units(values, series, shares.min() >= 0), table, slopes
 
 
 @kernel

@@ -44,9 +44,10 @@ def forward(beta: np.ndarray, omega: np.ndarray, series: Series) -> tuple[np.nda
     table, counts = run(beta, omega, series, None)
     values, slopes = np.zeros(len(counts)), np.zeros((len(counts), 2))
     for t in series.units[0]:
-        value, slopes[t, 0], slopes[t, 1] = negative_binomial(counts[t], table[t, PRIOR_SHAPE], table[t, PRIOR_RATE])
-        values[t] = -np.inf if np.isnan(value) else value  # r overflows in a long run of zeros
-    return on_units(values, series), table, slopes
+        values[t], slopes[t, 0], slopes[t, 1] = negative_binomial(
+            counts[t], table[t, PRIOR_SHAPE], table[t, PRIOR_RATE]
+        )
+    return on_units(values, series, 0 < omega[0] <= 1), table, slopes
 
 
 @kernel

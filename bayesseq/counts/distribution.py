@@ -79,6 +79,8 @@ def par(
 ) -> Any:
     """The likelihood of `bs.PAR`. The prior must keep `rho` from being negative, and its sum below 1."""
     rho = pt.atleast_1d(pt.as_tensor(rho).astype("float64"))
+    if rho.ndim > 1 or (order and rho.type.shape[0] not in (None, order)):
+        raise ModelError(f"rho has shape {rho.type.shape}. Give a weight for each lag, which all series share.")
     if (order := order or rho.type.shape[0]) is None:
         raise ModelError("The length of rho is not known in advance. Give it as order=.")
     model = PAR(counts, formula, order=order, variance=variance, condition_on=condition_on)

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp
+from bayesseq.counts.dying import after_zero
 from bayesseq.counts.series import Series
 from bayesseq.counts.special import LOG_ROOT_TWO_PI, excess, rising, shortfall, stirling
 
@@ -34,11 +35,16 @@ _LOG_WEIGHTS = np.concatenate([np.log(_weights) + _z**2 / 2, np.log(_spacing * n
 
 
 @kernel
-def _from_level_moments(log_mean: float, carried: float, third: float, step: float) -> tuple[float, float, float]:
-    """For a level of mean 1, `carried` and `step` are variances, and `third` is its third cumulant over variance^2."""
-    variance = min(carried + step, 1e100)
+def _level_moments(x: np.ndarray) -> tuple[float, float, float]:
+    """After a step of the gamma walk: the log of the level's mean, its variance over mean^2, and the third as carried."""
+    log_mean, carried = x[OF_LEVEL] + x[DRIFT], np.exp(x[OF_LEVEL + 1])
+    variance = min(carried + np.exp(min(x[LOG_STEP] - log_mean, 400.0)), 1e100)
     share = min(carried / variance, 1.0)
-    third = third * share**2 + (1 - share) * (2 + share)
+    return log_mean, variance, x[OF_LEVEL + 2] * share**2 + (1 - share) * (2 + share)
+
+
+@kernel
+def _from_level_moments(log_mean: float, variance: float, third: float) -> tuple[float, float, float]:
     # The level to this power is a gamma. Where the level is all but dead, only a plain gamma can hold its variance.
     power = 1 + max(-2.0, min(2.0, (2 - third) / (1 + variance))) / (1 + variance**2)
     power = power if abs(power) > 1e-5 else 1e-5
@@ -70,9 +76,7 @@ def _prediction(x: np.ndarray, gamma: bool, first: bool) -> tuple[float, float, 
     mean, carried, skew = x[OF_LOG] + x[DRIFT], np.exp(x[OF_LOG + 1]), x[OF_LOG + 2]
     if not gamma:
         return _from_log_cumulants(mean, carried, skew, np.exp(x[LOG_STEP]))
-    log_mean, weight = x[OF_LEVEL] + x[DRIFT], _heaviness(x[OF_LEVEL + 1], x[OF_LEVEL + 2])
-    step = np.exp(min(x[LOG_STEP] - log_mean, 400.0))
-    own = _from_level_moments(log_mean, np.exp(x[OF_LEVEL + 1]), x[OF_LEVEL + 2], step)
+    own, weight = _from_level_moments(*_level_moments(x)), _heaviness(x[OF_LEVEL + 1], x[OF_LEVEL + 2])
     if weight == 0:
         return own
     step = np.log1p(np.exp(x[LOG_STEP] - mean - carried / 2))  # as a lognormal factor
@@ -162,6 +166,19 @@ def _central(total: float, first: float, second: float, third: float) -> tuple[f
 
 
 @kernel
+def _carry_past_zero(x: np.ndarray, count: float, out: np.ndarray) -> None:
+    """Or past a missing count. Where the moments tell only of a long tail, those in `out` stay."""
+    trust, (log_mean, variance, third) = 1 - _heaviness(x[OF_LEVEL + 1], x[OF_LEVEL + 2]), _level_moments(x)
+    if trust > 0:
+        change, log_variance = 0.0, np.log(variance)
+        if count == 0:
+            rule = _NODES[16:], _LOG_WEIGHTS[16:]
+            change, log_variance, third = after_zero(log_mean + x[ETA], variance, third, np.exp(x[LOG_ALPHA]), *rule)
+        for i, value in enumerate((log_mean + change, log_variance, third)):
+            out[OF_LEVEL + i] = value if trust == 1 else trust * value + (1 - trust) * out[OF_LEVEL + i]
+
+
+@kernel
 def _step(x: np.ndarray, count: float, kind: int, gamma: bool, wide: bool, out: np.ndarray) -> None:
     """Fills in what is carried on, and the log density of the count (or, at an opening, of the log level)."""
     _absorb(x, _prediction(x, gamma, kind % 2 == 1), count, kind, gamma, wide, out)
@@ -201,6 +218,8 @@ def _absorb(
         mean += origin
         out[OF_LEVEL], out[OF_LEVEL + 1] = mode + peak + np.log(mean), np.log(variance / mean / mean)
         out[OF_LEVEL + 2] = third * (mean / variance)
+        if count <= 0 and kind == COUNT:
+            _carry_past_zero(x, count, out)
         if _heaviness(out[OF_LEVEL + 1], out[OF_LEVEL + 2]) == 0:
             return
         _, total, first, second, third = _sums(*rule, gap, seen, alpha, -1.0)

@@ -72,11 +72,15 @@ def on_rows(by_unit: np.ndarray, series: Series) -> np.ndarray:
 
 
 @kernel
-def on_units(by_row: np.ndarray, series: Series) -> np.ndarray:
-    """The units' log-likelihoods, from values for the rows that still lack each count's factorial."""
+def on_units(by_row: np.ndarray, series: Series, allowed: bool) -> np.ndarray:
+    """The units' log-likelihoods, from values for the rows that still lack each count's factorial.
+
+    Parameters that are not `allowed`, and values that are not numbers, give no probability.
+    """
     result = np.empty(series.units.shape[1])
     for i in range(len(result)):
-        result[i] = by_row[series.units[0, i]] - series.distinct[1, series.units[2, i]]
+        value = by_row[series.units[0, i]] - series.distinct[1, series.units[2, i]]
+        result[i] = value if allowed and value < np.inf else -np.inf
     return result
 
 

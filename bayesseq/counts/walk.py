@@ -17,6 +17,7 @@ from bayesseq.counts import level_filter
 from bayesseq.counts.level_filter import MODE, SIGMA, VALUE, Q
 from bayesseq.counts.series import Series, draw_count, on_rows, predictor, predictor_gradient
 from bayesseq.counts.special import LOG_ROOT_TWO_PI, digamma_less_log, excess, saturated, shortfall_and_slope, stirling
+from bayesseq.errors import ModelError
 
 Array = np.ndarray
 Gradients = tuple[Array, Array, Array, Array]
@@ -65,7 +66,8 @@ def forward(beta: Array, scale: Array, phi: Array, path: Array, series: Series) 
     for d in range(len(shared)):
         shared[d] = saturated(series.distinct[0, d], phi[0] if len(phi) else np.inf)
     for i in range(len(rows)):
-        values[i] += shared[kinds[i]]
+        value = values[i] + shared[kinds[i]]
+        values[i] = value if value < np.inf else -np.inf
     return values, work
 
 
@@ -101,6 +103,8 @@ def stretches(series: Series, length: int) -> Array:
         if begin < end:
             result[n, 0], result[n, 1], result[n, 2], result[n, 3] = s, begin, end, place
             n, place = n + 1, place + end - begin
+    if place != length:
+        raise ModelError("The path has the wrong length. Give a log level for each period past a series' history.")
     return result[:n]
 
 
@@ -146,6 +150,8 @@ def path_forward(beta: Array, scale: Array, phi: Array, path: Array, series: Ser
         last, values[place] = place + end - begin, table[begin, VALUE]
         gamma, own = series.settings[0] > 0, slopes[3 * place : 3 * last].reshape((3, end - begin))
         _steps(path[place:last], drift[begin:end], log_step, gamma, values[place:last], own)
+    for i in range(len(values)):
+        values[i] = values[i] if values[i] < np.inf else -np.inf
     return values, slopes, table
 
 

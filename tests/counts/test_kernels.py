@@ -187,6 +187,19 @@ def test_the_level_filter_matches_a_fine_grid(kind, family, level_0):
         np.testing.assert_allclose(ours, expected, atol=limit if kind == "gamma" else 0.02)
 
 
+@pytest.mark.parametrize("phi", [None, 2.0])
+@pytest.mark.parametrize(("kappa", "n_zeros"), [(1, 15), (4, 25), (20, 40)])
+def test_the_filter_s_errors_do_not_add_up_in_a_run_of_zeros(kappa, n_zeros, phi):
+    """Carried by one mode alone, the level ended 2 to 3 nats off."""
+    y, own = np.array([5, 3, 2, 1, *[0] * n_zeros, 1, 2, 1]), {"phi": phi} if phi else {}
+    family = "negative_binomial" if phi else "poisson"
+    model = bs.IntegratedCounts(bs.Counts(pd.DataFrame({"count": y})), "1", level_0=5, family=family)
+    errors = model.at(own | {"kappa": kappa}).pointwise()[0, 0] - oracle.dying_filter(y, kappa, 5, phi)
+    assert max(np.abs(errors).max(), np.abs(errors.cumsum()).max()) < 0.65
+    arguments = [np.zeros((1, 0)), np.array([float(kappa)]), np.array([*own.values()]), np.zeros(0)]
+    assert_gradients(walk.SCORE, arguments, model.series, rtol=1e-5)
+
+
 @pytest.mark.parametrize("phi", [0.3, 0.75, 2.0])
 @pytest.mark.parametrize("step", [{"kappa": 1.0}, {"sd_walk": 0.15}], ids=["gamma", "log"])
 def test_the_long_tail_that_a_small_phi_leaves_does_not_mislead_the_filter(step, phi):

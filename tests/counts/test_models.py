@@ -132,6 +132,58 @@ def test_the_distributions_score_any_value_as_the_oracle_does():
             pm.logp(variable, -np.ones(18, int)).eval(mode=IN_PYTHON)
 
 
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        *[(name, {"omega": omega}) for name in ("PEWMA", "PoissonGamma") for omega in (0.0, -0.5, 1.2, np.nan)],
+        *[("PAR", {"rho": rho}) for rho in ([-0.1], [0.7, 0.7], [np.nan])],
+        ("PoissonGamma", {"omega": 0.5, "beta": [np.nan]}),
+        *[("IntegratedCounts", {name: each}) for name in ("kappa", "sd_walk") for each in (-1.0, 0.0, np.nan)],
+        *[("IntegratedCounts", {"kappa": 1.0, "phi": phi}) for phi in (-1.0, 0.0, np.nan)],
+    ],
+    ids=str,
+)
+def test_parameters_out_of_range_give_no_probability(name, given):
+    with pm.Model() as model:
+        getattr(bs.distributions, name)("y", bs.Counts(FRAME), "0 + x", **{"beta": [0.1]} | given)
+    path = {rv: np.full(58, 2.0) for rv in model.free_RVs}
+    terms = [pm.logp(rv, value).sum() for rv, value in path.items()]
+    terms.append(pm.logp(model["y"], model.rvs_to_values[model["y"]]).sum())
+    assert sum(term.eval(path, mode=IN_PYTHON, on_unused_input="ignore") for term in terms) == -np.inf
+
+
+def test_wrong_shapes_reach_no_kernel():
+    counts = bs.Counts(FRAME)
+    with pm.Model() as model:
+        for name, given in (
+            ("PAR", {"rho": [[0.1], [0.2]], "beta": [1]}),
+            ("PAR", {"rho": [0.1], "order": 2, "beta": [1]}),
+            ("PAR", {"rho": [], "beta": [1]}),
+            ("PAR", {"rho": [0.1], "beta": np.ones((3, 1))}),
+            ("PAR", {"rho": [0.1]}),
+            ("PEWMA", {"omega": [0.5, 0.5]}),
+            ("IntegratedCounts", {"kappa": []}),
+            ("IntegratedCounts", {"kappa": 1, "phi": [1, 2]}),
+        ):
+            with pytest.raises(bs.ModelError):
+                getattr(bs.distributions, name)("bad", counts, "1", **given)
+        y = bs.distributions.IntegratedCounts("y", counts, "1", kappa=1)
+    level = model["y_log_level"]
+    value = pytensor.tensor.vector()
+    with pytest.raises((bs.ModelError, AssertionError), match="wrong length|SpecifyShape"):
+        pm.logp(level, value).eval({value: np.zeros(5)}, mode=IN_PYTHON)
+    value = pytensor.tensor.lvector()
+    with pytest.raises((bs.ModelError, AssertionError), match="has shape|SpecifyShape"):
+        pm.logp(y, value).eval({value: np.zeros(5, int), level: np.zeros(58)}, mode=IN_PYTHON)
+
+
+def test_a_series_too_long_is_refused():
+    with pytest.raises(bs.ModelError, match="up to 500,000 rows"):
+        bs.IntegratedCounts(bs.Counts(pd.DataFrame({"count": np.ones(500_001)})), "1")
+    with pytest.raises(bs.ModelError, match="up to 2,000,000 rows"):
+        bs.PAR(bs.Counts(pd.DataFrame({"count": np.ones(2_000_001)})), "1")
+
+
 def test_a_walk_in_a_model_of_one_s_own():
     frame = panel(2, 10, missing=[])
     slopes, path = np.array([[0.1], [0.4]]), np.linspace(2.5, 3.0, 20)
