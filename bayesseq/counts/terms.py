@@ -9,7 +9,7 @@ import numpy as np
 from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature, Learn, covariate, numeric
 from bayesseq.core.design import Coefficient, Design, make_design
 from bayesseq.core.formula import Factor, parse
-from bayesseq.data.base import Column
+from bayesseq.data.columns import Column
 from bayesseq.data.counts import Counts
 from bayesseq.errors import ModelError, require_memory, suggestion
 from bayesseq.inference.identify import LinearLikelihood

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import Column, SessionData, agree, side_column, warn_of_near_duplicates
+from bayesseq.data.base import SessionData, warn_of_near_duplicates
+from bayesseq.data.columns import Column, agree, side_column
 from bayesseq.data.files import NO_NUMBER, read_table
 from bayesseq.data.table import Table, as_label, fold
 from bayesseq.errors import DataError, listing, require_count, suggestion, warn

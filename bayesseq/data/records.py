@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import Column
+from bayesseq.data.columns import Column
 from bayesseq.data.table import Table, encode
 from bayesseq.errors import DataError
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.data import reshaping
-from bayesseq.data.base import Column, SessionData, agree, main_column, reconcile, side_column, warn_of_near_duplicates
+from bayesseq.data.base import SessionData, warn_of_near_duplicates
+from bayesseq.data.columns import Column, agree, main_column, reconcile, side_column
 from bayesseq.data.files import read_table
 from bayesseq.data.table import Table, fold, sorted_labels
 from bayesseq.data.transcripts import read_transcripts
