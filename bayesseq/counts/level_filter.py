@@ -36,7 +36,7 @@ _LOG_WEIGHTS = np.concatenate([np.log(_weights) + _z**2 / 2, np.log(_spacing * n
 
 @kernel
 def _level_moments(x: np.ndarray) -> tuple[float, float, float]:
-    """After a step of the gamma walk: the log of the level's mean, its variance over mean^2, and the third as carried."""
+    """After a gamma step: the log of the level's mean, its variance over mean^2, and the third as it is carried."""
     log_mean, carried = x[OF_LEVEL] + x[DRIFT], np.exp(x[OF_LEVEL + 1])
     variance = min(carried + np.exp(min(x[LOG_STEP] - log_mean, 400.0)), 1e100)
     share = min(carried / variance, 1.0)

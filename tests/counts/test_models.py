@@ -170,10 +170,10 @@ def test_wrong_shapes_reach_no_kernel():
         y = bs.distributions.IntegratedCounts("y", counts, "1", kappa=1)
     level = model["y_log_level"]
     value = pytensor.tensor.vector()
-    with pytest.raises((bs.ModelError, AssertionError), match="wrong length|SpecifyShape"):
+    with pytest.raises((bs.ModelError, AssertionError), match=r"wrong length|SpecifyShape"):
         pm.logp(level, value).eval({value: np.zeros(5)}, mode=IN_PYTHON)
     value = pytensor.tensor.lvector()
-    with pytest.raises((bs.ModelError, AssertionError), match="has shape|SpecifyShape"):
+    with pytest.raises((bs.ModelError, AssertionError), match=r"has shape|SpecifyShape"):
         pm.logp(y, value).eval({value: np.zeros(5, int), level: np.zeros(58)}, mode=IN_PYTHON)
 
 
