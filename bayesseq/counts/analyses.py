@@ -1,5 +1,6 @@
 """Forecasts, levels and effects of a fitted count model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -152,18 +153,30 @@ def levels(fit: Fit, *, ci_prob: float = 0.89, random_seed: Any = 0) -> pd.DataF
     smoothed level times the covariates' effects (`expected`). Each has a `_lower` and an `_upper`. They are missing
     for the periods before a model's filter starts.
     """
+    return level_table(fit, ("filtered", "smoothed", "expected"), ci_prob, random_seed)
+
+
+def level_table(fit: Fit, names: Sequence[str], ci_prob: float, random_seed: Any) -> pd.DataFrame:
+    """Some of the columns of `levels`."""
     model: Any = _model_of(fit)
-    data, rng, tails = model.data, generator(random_seed), _tails(ci_prob)
+    data, tails = model.data, _tails(ci_prob)
     total = int(np.clip(1e7 / len(data.main), 200, 4000))
-    chosen, pieces = fit.spaced(total), []
-    for values in fit.draws(chosen):
-        arguments = model.arguments_at(values)
-        filtered, smoothed = model.level_draws(arguments, rng, total // len(chosen), drawn=not fit.is_point)
-        pieces.append([filtered, smoothed, smoothed * model.multipliers(arguments)])
+    chosen, (first, second) = fit.spaced(total), generator(random_seed).spawn(2)
+    n = total // len(chosen)
+    require_memory(32 * len(names) * total * len(data.main), "The levels' intervals", "Select fewer series.")
+    pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for arguments in map(model.arguments_at, fit.draws(chosen)):
+        found = {"filtered": model.filtered_levels(arguments, first, n)} if "filtered" in names else {}
+        found["smoothed"] = model.smoothed_levels(arguments, second, n, drawn=not fit.is_point)
+        found["expected"] = found["smoothed"] * model.multipliers(arguments)
+        for name in names:
+            pieces[name].append(found[name])
     table = _keys(data, np.arange(len(data.main))).assign(count=data.counts)
-    for name, each in zip(("filtered", "smoothed", "expected"), np.concatenate(pieces, axis=1), strict=True):
-        table[name] = each.mean(axis=0)
-        table[f"{name}_lower"], table[f"{name}_upper"] = np.quantile(each, tails, axis=0)
+    for name in names:
+        by_row = np.concatenate(pieces.pop(name)).T.copy()
+        table[name] = by_row.mean(axis=1)
+        by_row.sort()  # several times quicker than the partitions that `quantile` would need
+        table[f"{name}_lower"], table[f"{name}_upper"] = by_row[:, (np.array(tails) * by_row.shape[1]).astype(int)].T
     return table[data.scored()].reset_index(drop=True)
 
 

@@ -76,8 +76,8 @@ class CountModel(Model):
     def free_run(self, arguments: Arguments, rng: np.random.Generator) -> np.ndarray:
         """A count for each unit, each fed by those drawn before it."""
 
-    def level_draws(self, arguments: Arguments, rng: np.random.Generator, n: int, *, drawn: bool) -> np.ndarray:
-        """`n` draws of each row's filtered level and `n` of its smoothed one. `drawn` says that a path is sampled."""
+    def filtered_levels(self, arguments: Arguments, rng: np.random.Generator, n: int) -> np.ndarray:
+        """`n` draws of each row's level, given the counts so far."""
         raise ModelError(f"{type(self).__name__} has no latent level. fit.predict() gives its expected counts.")
 
     # The data.

@@ -77,17 +77,22 @@ class PoissonGamma(CountModel):
     def free_run(self, arguments: Arguments, rng: np.random.Generator) -> np.ndarray:
         return discounting.run(*arguments, self.series, rng)[1][self.units.row]
 
-    def level_draws(self, arguments: Arguments, rng: np.random.Generator, n: int, *, drawn: bool) -> np.ndarray:
+    def _gammas(self, arguments: Arguments, shares: np.ndarray | float, rng: np.random.Generator, n: int) -> np.ndarray:
+        table = self.table(arguments)
+        return rng.gamma(shares * np.nan_to_num(np.exp(table[:, SHAPE])), np.exp(-table[:, RATE]), (n, len(table)))
+
+    def filtered_levels(self, arguments: Arguments, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self._gammas(arguments, 1.0, rng, n)
+
+    def smoothed_levels(self, arguments: Arguments, rng: np.random.Generator, n: int, *, drawn: bool) -> np.ndarray:
         """Backwards in time, a level is omega times the next one, plus a gamma with the shape that was forgotten."""
         from scipy.signal import lfilter
 
-        table, omega = self.table(arguments), arguments[1][0]
-        shape, scale = np.nan_to_num(np.exp(table[:, SHAPE])), np.exp(-table[:, RATE])
-        filtered, smoothed = (rng.gamma(share * shape, scale, (n, len(shape))) for share in (1, 1 - omega))
+        omega, is_last = arguments[1][0], np.diff(self.data.session_of, append=-1) != 0
+        levels = self._gammas(arguments, np.where(is_last, 1.0, 1 - omega), rng, n)
         for _, first, _, end in self.bounds[self.bounds[:, 1] < self.bounds[:, 3]]:
-            smoothed[:, end - 1] = filtered[:, end - 1]
-            smoothed[:, first:end] = lfilter([1], [1, -omega], smoothed[:, first:end][:, ::-1])[:, ::-1]
-        return np.array([filtered, smoothed])
+            levels[:, first:end] = lfilter([1], [1, -omega], levels[:, first:end][:, ::-1])[:, ::-1]
+        return levels
 
     def multipliers(self, arguments: Arguments) -> np.ndarray:
         """What each row's level is multiplied by to give its expected count."""

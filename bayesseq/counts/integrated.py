@@ -222,11 +222,21 @@ class IntegratedCounts(CountModel):
         levels = np.log((totals + 0.5) / np.where(exposures > 0, exposures, 1.0))
         return series._replace(settings=np.array([self._is_gamma, TYPICAL_STEP, *levels]))
 
-    def level_draws(self, arguments: Arguments, rng: np.random.Generator, n: int, *, drawn: bool) -> np.ndarray:
-        known = np.full(len(self.data.main), np.nan)
+    def filtered_levels(self, arguments: Arguments, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.exp(np.minimum(smoothing.filtered_draws(arguments, self.series, rng, n), 600))
+
+    def smoothed_levels(self, arguments: Arguments, rng: np.random.Generator, n: int, *, drawn: bool) -> np.ndarray:
+        """`drawn` says that the arguments hold a sampled path, which leaves only the history to smooth."""
+        levels = np.full((n, len(self.data.main)), np.nan)
+        rows, series = self._openings if drawn else (slice(None), self.series)
         if drawn:
-            known[self.past_history] = arguments[3]
-        return np.exp(np.minimum(smoothing.draws(arguments, self.series, known, rng, n), 600))
+            levels[:, self.past_history] = arguments[3]
+        levels[:, rows] = smoothing.draws(arguments, series, levels[0, rows], rng, n)
+        return np.exp(np.minimum(levels, 600))
+
+    @cached_property
+    def _openings(self) -> tuple[Any, Series]:
+        return smoothing.openings(self.series)
 
     def multipliers(self, arguments: Arguments) -> np.ndarray:
         return np.exp(np.minimum(predictor(arguments[0], self.series, False), 600))

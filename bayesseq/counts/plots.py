@@ -35,7 +35,7 @@ def plot_series(
         table, rows = fit.predict()[["mean", "lower", "upper"]], model.units.row
         label = f"prediction one step ahead, {ci_prob:.0%} interval"
     else:
-        table = analyses.levels(fit, ci_prob=ci_prob)[["expected", "expected_lower", "expected_upper"]]
+        table = analyses.level_table(fit, ["expected"], ci_prob, 0).filter(like="expected")
         rows, label = np.flatnonzero(counts.scored()), f"smoothed mean, {ci_prob:.0%} interval"
     future = None if horizon is None else analyses.forecast_draws(fit, horizon, data, 4000, random_seed)
     figure, panels = counts.panels(sessions)

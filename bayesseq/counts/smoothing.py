@@ -59,11 +59,24 @@ def moments(arguments: Arguments, series: Series) -> tuple[np.ndarray, np.ndarra
 
 
 def draws(arguments: Arguments, series: Series, known: np.ndarray, rng: np.random.Generator, n: int) -> np.ndarray:
-    """`n` draws of the filtered log levels, and `n` of the smoothed, which keep those that are `known`."""
-    table, gamma, shape = filtered(arguments, series), bool(series.settings[0]), (n, len(known))
-    mode, sigma, q = level_filter.updated(table, gamma)
-    smoothed = _backwards(_gaussian(table, gamma), series.bounds, known, rng.standard_normal(shape))[:-1]
-    return np.array([mode + sigma * log_gamma_quantile(rng.random(shape), q), smoothed])
+    """`n` draws of the smoothed log levels, which keep those that are `known`."""
+    gaussian = _gaussian(filtered(arguments, series), bool(series.settings[0]))
+    return _backwards(gaussian, series.bounds, known, rng.standard_normal((n, len(known))))[:-1]
+
+
+def filtered_draws(arguments: Arguments, series: Series, rng: np.random.Generator, n: int) -> np.ndarray:
+    mode, sigma, q = level_filter.updated(filtered(arguments, series), bool(series.settings[0]))
+    return mode + sigma * log_gamma_quantile(rng.random((n, len(mode))), q)
+
+
+def openings(series: Series) -> tuple[np.ndarray, Series]:
+    """Each session's history and the row after it, and those rows alone. Later ones say no more, given that level."""
+    start, _, begin, end = series.bounds.T
+    stop = np.minimum(begin + 1, end)
+    rows = np.flatnonzero(np.arange(len(series.counts)) < np.repeat(stop, end - start))
+    bounds = np.minimum(series.bounds, stop[:, None]) + (np.cumsum(stop - start) - stop)[:, None]
+    design = np.ascontiguousarray(series.design[:, rows])
+    return rows, series._replace(counts=series.counts[rows], design=design, offset=series.offset[rows], bounds=bounds)
 
 
 def reference(beta: np.ndarray, unit: np.ndarray, starts: np.ndarray, series: Series) -> np.ndarray:

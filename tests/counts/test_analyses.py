@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesseq as bs
-from bayesseq.counts import predictive
+from bayesseq.counts import predictive, smoothing
 from tests.counts import oracle
 from tests.counts.cases import panel, reference_counts
 from tests.counts.test_defaults import KINDS, QUIET
@@ -100,11 +100,21 @@ def test_the_smoother_of_point_fits_agrees_with_the_sampled_path():
     model, rng = bs.IntegratedCounts(bs.Counts(panel(1, 150, missing=[7])), "x", walk="log"), np.random.default_rng(0)
     point, fit = model.fit("mle"), model.fit(**QUIET)
     draws = (model.arguments_at(each) for each in fit.draws(fit.spaced(500)))
-    smoothed = np.concatenate([model.level_draws(each, rng, 8, drawn=False)[1] for each in draws])
+    smoothed = np.concatenate([model.smoothed_levels(each, rng, 8, drawn=False) for each in draws])
     sampled = bs.counts.levels(fit)[["smoothed_lower", "smoothed_upper"]]
     np.testing.assert_allclose(np.quantile(smoothed, [0.055, 0.945], axis=0).T, sampled, rtol=0.05)
     errors = point.summary(all=True)["se"].filter(like="log_level")
     np.testing.assert_allclose(errors, fit.values["log_level"].std(axis=(0, 1)), rtol=0.25)
+
+
+def test_a_sampled_path_s_history_is_smoothed_as_in_the_whole_series():
+    model = bs.IntegratedCounts(bs.Counts(panel(3, 20, missing=[0, 21])), "x + (x | session)", condition_on=4)
+    arguments = [np.array([[0.1], [0.3], [0.5]]), np.array([5.0]), np.array([9.0]), np.linspace(2, 3, 48)]
+    known = np.full(60, np.nan)
+    known[model.past_history] = arguments[3]
+    whole = smoothing.draws(arguments, model.series, known, np.random.default_rng(0), 4000)
+    short = np.log(model.smoothed_levels(arguments, np.random.default_rng(1), 4000, drawn=True))
+    np.testing.assert_allclose([short.mean(0), short.std(0)], [whole.mean(0), whole.std(0)], atol=0.02)
 
 
 def test_the_gamma_level_is_a_discounted_mean():
