@@ -19,7 +19,7 @@ from bayesseq.core.priors import Prior
 from bayesseq.data.events import Events
 from bayesseq.data.table import encode
 from bayesseq.errors import ModelError, listing, require_choice, require_count, warn
-from bayesseq.relational import checks, prediction, replicates
+from bayesseq.relational import checks, observed, prediction, replicates
 from bayesseq.relational import history as h
 from bayesseq.relational.process import Process
 from bayesseq.relational.program import Program, Statistic
@@ -123,7 +123,7 @@ class EventModel(Model):
     def default_parameters(self) -> list[Parameter]:
         parameters, labels = list(self.coefficients.parameters), self.design.labels
         if "Intercept" in labels:
-            centre, beta = self.learn("log rate:", lambda: self.process.null[1]), parameters[0]
+            centre, beta = self.learn("log rate:", lambda: self._null[1]), parameters[0]
             own, is_intercept = Prior("Normal", mu=centre, sigma=INTERCEPT_SD), np.array(labels) == "Intercept"
             assert isinstance(beta.prior, tuple)
             priors = tuple(own if chosen else prior for chosen, prior in zip(is_intercept, beta.prior, strict=True))
@@ -138,7 +138,15 @@ class EventModel(Model):
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        return replace(self.process.likelihood, shapes=(self.arguments[0].shape,))
+        return replace(self._unpooled, shapes=(self.arguments[0].shape,))
+
+    @cached_property
+    def _unpooled(self) -> Likelihood:
+        return observed.likelihood(self.process)
+
+    @cached_property
+    def _null(self) -> tuple[float, float]:
+        return observed.null(self.process, self._unpooled.index)
 
     @cached_property
     def units(self) -> Units:
@@ -197,7 +205,7 @@ class EventModel(Model):
 
     def null_log_likelihood(self) -> float:
         """Every candidate is equally likely, and any rate is constant."""
-        return self.process.null[0]
+        return self._null[0]
 
     def assumptions(self) -> list[str]:
         events, process = self.data, self.process

@@ -1,4 +1,4 @@
-"""A program run over a data set: the likelihood's index, the observed value, and simulation."""
+"""A program run over a data set: to log how its features change, or to simulate."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -7,21 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.ops import Likelihood
 from bayesseq.errors import DataError, ModelError, require_memory
-from bayesseq.relational import exposures, kernels, recorder
+from bayesseq.relational import kernels, recorder
 from bayesseq.relational.board import CELL, MEMORY, ON_RECEIVER, ON_SENDER, Log, new_board
 from bayesseq.relational.drawing import Chance, new_chance
 from bayesseq.relational.history import CUSTOM, HALF_LIFE, NEWEST, OLDEST, Past
 from bayesseq.relational.index import EventIndex, joined
-from bayesseq.relational.ledgers import with_ledgers
 from bayesseq.relational.program import Program
 from bayesseq.relational.recorder import Notes, Session
 from bayesseq.relational.sheet import new_sheet
-from bayesseq.relational.taping import with_tapes
 
 EXPLOSION = 10  # a run to a fixed horizon stops at this multiple of the observed count
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_double)
+_NO_CALLBACK = _CALLBACK(lambda f, scale: None)
 _NO_CHANCE = new_chance(np.zeros(0), False, False, np.zeros((0, 2)), np.zeros(0), 0.0, 0, 0)
 
 
@@ -30,11 +28,6 @@ class Simulated(NamedTuple):
     pairs: np.ndarray
     times: np.ndarray
     exploded: np.ndarray  # by session
-
-
-def compiled(index: EventIndex) -> EventIndex:
-    """With ledgers and tapes, where the terms allow them."""
-    return with_tapes(with_ledgers(index))
 
 
 class Process:
@@ -170,7 +163,7 @@ class Process:
             except BaseException as interruption:
                 errors.append(interruption)
 
-        return _CALLBACK(fill)
+        return _CALLBACK(fill) if len(past.custom) else _NO_CALLBACK  # a callback keeps `past` alive
 
     def record(self, pairs: np.ndarray, times: np.ndarray, ends: np.ndarray) -> tuple[EventIndex, np.ndarray]:
         """The index of these events, as a log alone, and each feature's root mean square where it applies to one."""
@@ -239,63 +232,3 @@ class Process:
             exploded = [extra > 0 and count == len(session.times)]
             pieces.append((self._rows(s, extra)[:count], session.events[:count], session.times[:count], exploded))
         return Simulated(*(np.concatenate(each) for each in zip(*pieces, strict=True)))
-
-    # The observed value has a row for each unit: any wait, and then each event's sender and receiver, padded with -1.
-
-    @cached_property
-    def _slots(self) -> tuple[np.ndarray, np.ndarray]:
-        unit = np.repeat(np.arange(len(self.unit_rows)), self.unit_sizes)
-        return unit[:, None], self.interval + 2 * (self.rows - self.unit_rows[unit])[:, None] + np.arange(2)
-
-    def value_of(self, pairs: np.ndarray, times: np.ndarray) -> np.ndarray:
-        shape = (len(self.unit_rows), self.interval + 2 * self.unit_sizes.max())
-        require_memory(8 * shape[0] * shape[1], "The largest simultaneous set", 'Use broadcast=, or ties="order".')
-        value = np.full(shape, -1.0 if self.interval else -1)
-        value[self._slots] = pairs[self.rows]
-        if self.interval:
-            session = self.events.session_of[self.unit_rows]
-            opens = self.unit_rows == self.first_rows[session]
-            value[:, 0] = times[self.unit_rows] - np.where(opens, self.starts[session], times[self.unit_rows - 1])
-        return value
-
-    def _index_of(self, value: np.ndarray) -> EventIndex:
-        events, pairs, times, given = self.events, self.pairs.copy(), self.events.times.copy(), value[self._slots]
-        limits = events.sizes[events.session_of[self.rows], None] + [0, events.has_group]
-        if not ((given >= 0) & (given < limits) & (given == np.round(given))).all():
-            raise DataError("The value names an actor who is not on the roster. Give places on it, counting from 0.")
-        pairs[self.rows] = given
-        if self.interval and not ((value[:, 0] >= 0) & (value[:, 0] < 1e300 / len(value))).all():
-            raise DataError("The value has a wait that is negative or not finite. Correct it.")
-        for s in range(events.n_sessions if self.interval else 0):
-            units = slice(*self.unit_starts[s : s + 2])
-            steps = self.starts[s] + np.cumsum(value[units, 0])
-            times[self.first_rows[s] : events.starts[s + 1]] = np.repeat(steps, self.unit_sizes[units])
-        return compiled(self.record(pairs, times, np.maximum(events.end, times[events.starts[1:] - 1]))[0])
-
-    @cached_property
-    def likelihood(self) -> Likelihood:
-        """Its argument has one row. `dataclasses.replace` gives it one for each session."""
-
-        def draw(arguments: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-            return self.value_of(*self.simulate(arguments, rng, to_end=False)[1:3])
-
-        value, shapes = self.value_of(self.pairs, self.events.times), ((1, len(self.program.coefficient_term)),)
-        index = compiled(self.recording[0])
-        total = exposures.total(index) or (kernels.total_score, index)
-        return Likelihood(kernels.score, shapes, value, index, self._index_of, draw, total)
-
-    @cached_property
-    def null(self) -> tuple[float, float]:
-        """With all candidates alike: the greatest log-likelihood, and for waiting times the log rate that gives it."""
-        index, n = self.likelihood.index, len(self.rows)
-        index, zeros = index._replace(offset=0 * index.offset), np.zeros(self.likelihood.shapes[0])
-        whole = kernels.forward(zeros, index)[0].sum()
-        if not self.interval:
-            return float(whole), 0.0
-        choices = 0.0
-        if self.program.nested:
-            choices = kernels.forward(zeros, index._replace(waits=0 * index.waits))[0].sum()
-        if not choices > whole:
-            raise ModelError('No time passes while the scored events are observed. Use timing="ordinal".')
-        log_rate = np.log(n / (choices - whole))
-        return float(choices + n * (log_rate - 1)), float(log_rate)

@@ -118,7 +118,8 @@ class Program:
 
         sides = [self._side(each) for each in distinct]
         self.streamed = nested or b.ON_PAIR in sides
-        self.flipped = b.ON_RECEIVER in sides and b.ON_SENDER not in sides  # the drifting side is cheaper outside
+        # Whether senders are the inner actors. Their rows change together, but a drifting side is cheaper outside.
+        self.flipped = b.ON_SENDER not in sides
         self.place: dict[Statistic, int] = {}
         barred = tuple(part for part, role in enumerate(("sender", "receiver"), 1) if role in events.risk.switches)
         self._add(Statistic(h.GIVEN, (*barred, b.CELL), name="barred"))

@@ -1,4 +1,4 @@
-"""Compiling each session's ledger into a tape."""
+"""Compiling each session's ledger into a tape. No term drifts, so the inner actors are the senders."""
 
 from typing import Any
 
@@ -138,7 +138,7 @@ def _written(index: EventIndex, s: int, lasting: np.ndarray, room: int) -> tuple
     for k in range(len(marks) - 2):
         events = advance(index, first + k, board, stale)
         for code in ledger.cells[marks[k, CELLS] : marks[k + 1, CELLS], 0]:
-            n_dirty = _marked(dirty, is_dirty, n_dirty, (code & 0xFFFF) * m + (code >> 16))
+            n_dirty = _marked(dirty, is_dirty, n_dirty, (code >> 16) * m + (code & 0xFFFF))
         for c in ledger.sides[marks[k, SIDES] : marks[k + 1, SIDES]]:
             part, actor = index.changes[c, 0] & 3, np.int64(index.changes[c, 1])
             for other in range(m if part == SENDER else n):
@@ -171,7 +171,7 @@ def _written(index: EventIndex, s: int, lasting: np.ndarray, room: int) -> tuple
                 now[whole, i] = sums[i]
         n_dirty, key, own = 0, 0, ledger.reads[marks[k, READS] : marks[k + 1, READS]]
         for r in range(len(own)):
-            i, j = np.int64(own[r, 1]), np.int64(own[r, 0])
+            i, j = np.int64(own[r, 0]), np.int64(own[r, 1])
             line = int(i if i != ANY else n + j if j != ANY else whole)
             if outdated[line]:
                 sums[line], outdated[line] = _sum_of(line, now[line], written[line], known_sums, steps, spare), False

@@ -146,7 +146,8 @@ def firm(n_actors, n_events):
     frame = pd.DataFrame({"sender": sender, "receiver": (sender + 1) % n_actors})
     options = {"formula": firm_formula(n_actors), "timing": "ordinal", "condition_on": 0}
     template = bs.RelationalEvents.restore(bs.Events(frame, actors=actors), options, {})
-    return (template.simulate(params=truth, random_seed=1).to_frame(), actors), truth
+    # simulate() would first log the template's own events, to scale priors that are not needed here.
+    return (template.draw([np.array([list(truth.values())])], rng).to_frame(), actors), truth
 
 
 def firm_model(frames):
