@@ -257,14 +257,19 @@ class Events(SessionData):
         first, second = places if self.options["directed"] else np.sort(places, axis=0)
         return self.pair_starts[session] + first * self.sizes[session] + second
 
+    @cached_property
+    def _spellings(self) -> dict[str, Any]:
+        names, spellings = pd.Series([*self.actors, self.options["everyone"] or self.actors[0]]), {}
+        whole = names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
+        for role in ("sender", "receiver"):
+            numbered = np.asarray(self.main[self.options[role]].iloc[:100].tolist()).dtype.kind in "iuf"
+            spellings[role] = (names.astype("int64") if whole and numbered else names).array
+        return spellings
+
     def spelt(self, role: str, session: np.ndarray, place: np.ndarray) -> Any:
         """The actors at these places on their rosters, as the sender or receiver column spells them."""
-        names = pd.Series([*self.actors, self.options["everyone"] or self.actors[0]])
-        numbered = np.asarray(self.main[self.options[role]].iloc[:100].tolist()).dtype.kind in "iuf"
-        if numbered and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
-            names = names.astype("int64")
         seat = np.where(place == self.sizes[session], -1, self.seat_starts[session] + place)
-        return names.array.take(np.append(self.seat_actor, len(self.actors))[seat])
+        return self._spellings[role].take(np.append(self.seat_actor, len(self.actors))[seat])
 
     def _by_session(self, session: np.ndarray, source: str, **columns: Any) -> Table:
         if self.options["session"]:
@@ -279,11 +284,26 @@ class Events(SessionData):
     def _frozen(self) -> tuple[dict[str, Table], dict[str, Any]]:
         return self.tables | {"seats": self._seat_table}, self.state | {"inferred_roster": self.roster_is_inferred}
 
-    def ending(self, end: np.ndarray, main: Table | None = None, **state: Any) -> Self:
-        """The same data, or other rows, observed until other times. NaN stops at the last event."""
+    def ending(self, end: np.ndarray, main: Table | None = None, pairs: np.ndarray | None = None, **state: Any) -> Self:
+        """The same data, or other rows, observed until other times. NaN stops at the last event.
+
+        `pairs` vouches that the rows keep their sessions and steps, and hold these pairs. They are then not read.
+        """
         tables, frozen = self._frozen()
-        tables["ends"] = self._by_session(np.arange(self.n_sessions), "the ends", closes=end)
-        return self.restore(tables | {"main": main or self.main}, self.options, frozen | state)
+        tables |= {
+            "main": main or self.main,
+            "ends": self._by_session(np.arange(self.n_sessions), "the ends", closes=end),
+        }
+        if pairs is None:
+            return self.restore(tables, self.options, frozen | state)
+        data, column = object.__new__(type(self)), self.options["time"]
+        times = self.clock.numbers(tables["main"].moments(column)) if column else self.times
+        own = vars(data)
+        own |= {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
+        own |= {"tables": tables, "state": frozen | state, "input_position": np.arange(len(times))}
+        own |= {"sender_of": pairs[:, 0], "receiver_of": pairs[:, 1], "times": times, "end": end}
+        own["opening"] = np.fmin(self.start, times[self.starts[:-1]])
+        return data
 
     def whole_steps(self, count: np.ndarray) -> np.ndarray:
         """Numbers of each session's leading rows, rounded up so that no simultaneous set is cut."""

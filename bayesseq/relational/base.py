@@ -174,7 +174,7 @@ class EventModel(Model):
         return checks.defaults(self.data.options["directed"], self.interval)
 
     @cached_property
-    def column_rules(self) -> dict[str, str]:
+    def column_rules(self) -> dict[str, replicates.Rule]:
         statistics = self.process.program.statistics
         used = [each.name for each in statistics if each.kind == h.CONTEXT]
         used += [each.memory.weight for each in statistics if each.memory and each.memory.weight]
@@ -198,7 +198,7 @@ class EventModel(Model):
         rows = np.lexsort(
             (rng.random(len(events.times)), changes.searchsorted(events.times, "right"), events.session_of)
         )
-        return events.reordered(rows, [name for name, rule in self.column_rules.items() if rule == "place"])
+        return events.reordered(rows, [name for name, rule in self.column_rules.items() if rule.kind == "place"])
 
     def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
         return prediction.predict(self.process, draws)

@@ -1,5 +1,6 @@
 """Statistics of a sequence of events, for predictive checks."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ def shift_counts(events: Events) -> pd.Series:
     return pd.Series({name: np.count_nonzero(bits & known[name]) for name in names}, name="count")
 
 
+@lru_cache(maxsize=1)  # three statistics read each replicate
 def _network(events: Events) -> sparse.csr_array:
     """The counts of events between different seats."""
     rows = events.scored() & (events.receiver_of < events.sizes[events.session_of])
@@ -64,11 +66,11 @@ def triads(events: Events) -> pd.Series:
     return pd.Series({"transitive": _ratio((paths * ties).sum(), n), "cyclic": _ratio((paths * ties.T).sum(), n)})
 
 
-def _waits(events: Events) -> pd.Series:
+def _waits(events: Events) -> np.ndarray:
     """Between a session's events."""
     rows = events.step_starts[:-1]
     rows = rows[(events.position[rows] > 0) & events.scored()[rows]]
-    return pd.Series(events.times[rows] - events.times[rows - 1])
+    return events.times[rows] - events.times[rows - 1]
 
 
 def duration(events: Events) -> float:
@@ -78,10 +80,12 @@ def duration(events: Events) -> float:
 
 def waits(events: Events) -> pd.Series:
     """The waits' quantiles and sd, over their mean."""
-    gaps = _waits(events)
+    gaps, names = _waits(events), ["10%", "50%", "90%", "sd"]
+    if not gaps.any():
+        return pd.Series(np.nan, names)
     with np.errstate(all="ignore"):
-        shape = {f"{share:.0%}": gaps.quantile(share) for share in (0.1, 0.5, 0.9)} | {"sd": gaps.std()}
-    return pd.Series({name: _ratio(value, gaps.mean()) for name, value in shape.items()})
+        gaps = gaps / gaps.mean()
+        return pd.Series([*np.quantile(gaps, [0.1, 0.5, 0.9]), gaps.std(ddof=1) if len(gaps) > 1 else np.nan], names)
 
 
 def defaults(directed: bool, timed: bool) -> dict[str, Statistic]:

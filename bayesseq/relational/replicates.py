@@ -1,5 +1,7 @@
 """Simulated events as a data set, and what becomes of each of the events' other columns."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -22,31 +24,36 @@ def _by_member(events: Events, name: str, role: str) -> pd.Series | None:
     return column and column.values
 
 
-def column_rules(events: Events, used: set[str]) -> dict[str, str]:
-    """A key of `RULES` for each column. Those that the model uses are its context or weights, and stay."""
+class Rule(NamedTuple):
+    kind: str  # a key of `RULES`
+    values: Any = None  # by member, of a column that follows an actor
+
+
+def column_rules(events: Events, used: set[str]) -> dict[str, Rule]:
+    """For each column. Those that the model uses are its context or weights, and stay."""
     rules, keys = {}, {events.options[name] for name in ("sender", "receiver", "time", "session")}
     for name in (name for name in events.main.frame.columns if name not in keys):
         stays = name in used or events.session_column(name) is not None
-        roles = (role for role in ("sender", "receiver") if not stays and _by_member(events, name, role) is not None)
-        rules[name] = next(roles, "place")
+        found = (Rule(role, _by_member(events, name, role)) for role in ("sender", "receiver") if not stays)
+        rules[name] = next((rule for rule in found if rule.values is not None), Rule("place"))
     return rules
 
 
-def describe(rules: dict[str, str]) -> list[str]:
-    grouped = {text: [name for name in rules if rules[name] == rule] for rule, text in RULES.items()}
+def describe(rules: dict[str, Rule]) -> list[str]:
+    grouped = {text: [name for name in rules if rules[name].kind == rule] for rule, text in RULES.items()}
     lines = [f"in replicates, these {text}: {listing(names, 30)}" for text, names in grouped.items() if names]
     return [*lines, "in replicates, history terms are recomputed, and the roster and the sizes of tied sets are frozen"]
 
 
-def replicate(events: Events, rules: dict[str, str], simulated: Simulated, timed: bool, end: np.ndarray) -> Events:
+def replicate(events: Events, rules: dict[str, Rule], simulated: Simulated, timed: bool, end: np.ndarray) -> Events:
     rows, session = simulated.rows, events.session_of[simulated.rows]
     if not len(rows):
         raise ModelError("No simulated event came before end=. Raise the Intercept, or narrow its prior.")
     places = dict(zip(("sender", "receiver"), simulated.pairs.T, strict=True))
     columns = {events.options[role]: events.spelt(role, session, place) for role, place in places.items()}
     for name, rule in rules.items():
-        if rule != "place" and (values := _by_member(events, name, rule)) is not None:
-            columns[name] = values.array.take(_members(events, session, places[rule]))
+        if rule.kind != "place":
+            columns[name] = rule.values.array.take(_members(events, session, places[rule.kind]))
     if timed:
         columns[events.options["time"]] = events.clock.written(simulated.times)
     flag = None
@@ -57,4 +64,5 @@ def replicate(events: Events, rules: dict[str, str], simulated: Simulated, timed
     if flag:
         warn(f"A simulated session {flag}. Check the coefficients; a half_life= or scaling= keeps counts from growing.")
     end = np.where(simulated.exploded, np.nan, end + events.clock.tick * timed)  # dates are rounded when written
-    return events.ending(end, events.main.take(rows).assign(columns), flag=flag)
+    in_place = np.array_equal(rows, np.arange(len(events.times)))
+    return events.ending(end, events.main.take(rows).assign(columns), simulated.pairs if in_place else None, flag=flag)

@@ -240,6 +240,17 @@ def test_a_fit_saved_without_read_at_is_still_read_at_the_end(tmp_path):
     np.testing.assert_array_equal(bs.load(tmp_path / "fit.nc").pointwise(), expected)
 
 
+@pytest.mark.parametrize("timing", ["ordinal", "interval"])
+def test_a_replicate_is_what_its_tables_say(timing):
+    model = bs.RelationalEvents(study(0, group=True, ties="simultaneous").data(), "RRecSnd + send(x)", timing=timing)
+    beta = np.array([[-2.0, 1.0, 0.5][timing == "ordinal" :]])
+    drawn = model.replicate([beta], np.random.default_rng(0))
+    read = bs.Events.restore(drawn.tables, drawn.options, drawn.state)
+    for name in ("sender_of", "receiver_of", "times", "step_starts", "end", "opening"):
+        np.testing.assert_array_equal(getattr(drawn, name), getattr(read, name))
+    np.testing.assert_array_equal(*(model.with_data(each).pointwise([beta]) for each in (drawn, read)))
+
+
 def test_simulation_survives_rates_beyond_the_range_of_floats():
     drawn = bs.RelationalEvents(sim(), "PSAB-BA + tie(w)").simulate(params={"beta": [2000, 1]}, random_seed=0)
     assert bs.relational.shift_counts(drawn)["AB-BA"] == 399
