@@ -172,9 +172,9 @@ class ConditionalTransport(Transport):
     def log_det(self) -> float:
         return float(np.log(np.diag(self.skyline.scale_root)).sum())
 
-    def positions(self, white: np.ndarray) -> np.ndarray:
-        rows = np.array(white, dtype=float, order="C").reshape(-1, white.shape[-1])
-        return np.array([_forward(row, self.skyline)[0] for row in rows]).reshape(white.shape)
+    def to_positions(self, rows: np.ndarray) -> None:
+        for row in rows:
+            row[:] = _forward(row, self.skyline)[0]
 
     def whiten(self, positions: np.ndarray) -> np.ndarray:
         s = self.skyline

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesseq.core import graph
 from bayesseq.core.contract import Contract
-from bayesseq.core.parameters import Values
+from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import DISTRIBUTIONS
 from bayesseq.errors import ModelError
 from bayesseq.inference import compiled
@@ -24,13 +24,16 @@ class Posterior:
         if not model.parameters:
             raise ModelError("The model has no parameters to fit. Add a term, or score it as it is with .at({}).")
         self.coordinates: Values = {}  # one for each element, unless the parameter is a simplex or the like
-        bounds, unit = [0], []
+        self._parts: list[tuple[Parameter, np.ndarray, tuple[int, ...]]] = []  # the free variables
+        self._is_plain, bounds, unit = True, [0], []
         for parameter, variable in zip(model.parameters, model.blueprint.variables, strict=True):
             first = bounds[-1]
             for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
                 size = math.prod(map(int, compiled.free_shape(part)))
                 bounds.append(bounds[-1] + size)
                 as_is = part.distribution in _UNTRANSFORMED and not variable.scale
+                self._is_plain &= as_is
+                self._parts.append((parameter, positions, tuple(map(int, part.shape))))
                 unit.append(
                     np.broadcast_to(parameter.unit, parameter.shape).ravel()[positions] if as_is else np.ones(size)
                 )
@@ -102,13 +105,11 @@ class Posterior:
 
     def unconstrain(self, values: Values) -> np.ndarray:
         """The position of one set of values. What is missing, or outside its prior's range, gets zero."""
-        pieces, plain = [], True
-        for parameter, variable in zip(self.model.parameters, self.model.blueprint.variables, strict=True):
-            flat = np.broadcast_to(values.get(parameter.name, np.nan), parameter.shape).astype(float).ravel()
-            for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
-                pieces.append(flat[positions].reshape(part.shape))
-                plain &= part.distribution in _UNTRANSFORMED and not variable.scale
-        if plain:
+        pieces = [
+            np.broadcast_to(values.get(p.name, np.nan), p.shape).ravel()[positions].reshape(shape).astype(float)
+            for p, positions, shape in self._parts
+        ]
+        if self._is_plain:
             position = np.concatenate([piece.ravel() for piece in pieces])
         else:
             with np.errstate(all="ignore"):

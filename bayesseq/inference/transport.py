@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesseq import threads
 from bayesseq.core.kernel import fingerprint, kernel
 from bayesseq.core.vectormath import exp, log
 from bayesseq.inference.curvature import Root
-from bayesseq.inference.native import Density, c_function, evaluate
+from bayesseq.inference.native import Density, c_function, copy_into, evaluate
 
 
 class Whitening(NamedTuple):
@@ -171,8 +172,9 @@ def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> 
 
 
 @kernel
-def _position(white: np.ndarray, w: Whitening, r: Rescaling) -> np.ndarray:
-    return _rescale(_colour(white, w), w.centre, r)[0]
+def _to_positions(rows: np.ndarray, w: Whitening, r: Rescaling) -> None:
+    for row in rows:
+        copy_into(row, _rescale(_colour(row, w), w.centre, r)[0])
 
 
 @cache
@@ -196,11 +198,13 @@ class Transport:
         spread = np.append(self.whitening.spread, 1 + self.whitening.stretch)
         return float(np.log(spread[spread > 0]).sum()) + (self.root.log_det if self.root else 0.0)
 
+    def to_positions(self, rows: np.ndarray) -> None:
+        _to_positions(rows, self.whitening, self.rescaling)
+
     def positions(self, white: np.ndarray) -> np.ndarray:
         """The positions of white points with any leading shape."""
         rows = np.array(white, dtype=float, order="C").reshape(-1, white.shape[-1])
-        for row in rows:
-            row[:] = _position(row, self.whitening, self.rescaling)
+        list(threads.spread(self.to_positions, np.array_split(rows, 1 + len(rows) // 50)))
         return rows.reshape(white.shape)
 
     def whiten(self, positions: np.ndarray) -> np.ndarray:

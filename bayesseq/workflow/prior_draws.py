@@ -12,37 +12,46 @@ from bayesseq.core import graph
 from bayesseq.core.contract import Contract
 from bayesseq.core.parameters import Values
 from bayesseq.core.process import Process
+from bayesseq.errors import require_memory
 
 
 def draw(model: Contract, n: int, given: Values, rng: np.random.Generator) -> list[Values]:
     """`given` holds NaN, or nothing, for what is to be drawn."""
-    return [_draw_one(model, given, rng) for _ in range(n)]
-
-
-def _draw_one(model: Contract, given: Values, rng: np.random.Generator) -> Values:
     values: Values = {}
+
+    def each_draw() -> list[Values]:
+        return [{name: value[number, ...] for name, value in values.items()} for number in range(n)]
+
+    size = sum(p.size for p in model.parameters)
+    require_memory(16 * n * size, f"Drawing {size:,} parameters {n:,} times", "Ask for fewer draws.")
     for p, variable in zip(model.parameters, model.blueprint.variables, strict=True):
-        value = np.array(given.get(p.name, np.full(p.shape, np.nan)))
-        if np.isnan(value).any() and isinstance(p.prior, Process):
-            path = p.prior.law.simulate(*(each.evaluate(values) for each in p.prior.inputs), rng, p.prior.index())
-            value = np.where(np.isnan(value), path, value)
-        elif np.isnan(value).any():
-            drawn = np.empty(p.size)
+        known, drawn = np.asarray(given.get(p.name, np.nan)), np.empty((n, p.size))
+        if np.isnan(known).any() and isinstance(prior := p.prior, Process):
+            for path, earlier in zip(drawn, each_draw(), strict=True):
+                path[:] = prior.law.simulate(*(each.evaluate(earlier) for each in prior.inputs), rng, prior.index())
+        elif np.isnan(known).any():
             for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
-                drawn[positions] = _draw_part(part, variable.correlation, values, rng).ravel()
-            value = np.where(np.isnan(value), drawn.reshape(p.shape), value)
-        values[p.name] = value
-    return values
+                drawn[:, positions] = _draw_part(part, n, variable.correlation, values, rng).reshape(n, -1)
+        values[p.name] = np.where(np.isnan(known), drawn.reshape(n, *p.shape), known)
+    return each_draw()
 
 
-def _draw_part(part: graph.Part, correlation: str | None, values: Values, rng: np.random.Generator) -> np.ndarray:
-    shape = tuple(map(int, part.shape))
-    arguments = {key: values[value] if isinstance(value, str) else value for key, value in part.arguments}
+def _draw_part(
+    part: graph.Part, n: int, correlation: str | None, values: Values, rng: np.random.Generator
+) -> np.ndarray:
+    shape = (n, *map(int, part.shape))
+    arguments = {
+        key: np.expand_dims(values[value], tuple(range(1, 1 + len(shape) - values[value].ndim)))
+        if isinstance(value, str)
+        else value
+        for key, value in part.arguments
+    }
     if correlation:
-        return rng.standard_normal(shape) @ values[correlation].T * arguments["sigma"]
+        return rng.standard_normal(shape) @ values[correlation].mT * arguments["sigma"]
     if part.distribution == "LKJCorr":
-        return _lkj_factor(shape[0], float(arguments["eta"]), rng)
-    size = (math.prod(shape[:-1]), math.prod(shape[-1:]))
+        etas = np.broadcast_to(np.ravel(arguments["eta"]), n)
+        return np.array([_lkj_factor(shape[1], eta, rng) for eta in etas])
+    size = (math.prod(shape[:-1]), shape[-1])
     matrices = [np.broadcast_to(value, shape).reshape(size) for value in arguments.values()]
     return _sampler(part.distribution, tuple(arguments))(rng, np.array(size), *matrices)
 

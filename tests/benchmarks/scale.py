@@ -46,7 +46,10 @@ def time_size(name, size):
     errors = (table["estimate"] - list(truth.values())) / table["se"]
     print(f"  {model.data.size()}; {len(truth)} true values within {errors.abs().max():.1f} standard errors")
     print(*(f"  warning: {each}" for each in fit.warnings), sep="\n", end="\n" * bool(fit.warnings))
-    timed("predict", fit.predict)
+    try:
+        timed("predict", fit.predict)
+    except bs.ModelError as refusal:
+        print(f"  predict is refused: {refusal}")
     timed("simulate", lambda: fit.simulate(random_seed=1))
     with tempfile.TemporaryDirectory() as folder:
         timed("save", lambda: fit.save(Path(folder, "fit.nc")))

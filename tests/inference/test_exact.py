@@ -144,7 +144,7 @@ def test_tempering_recovers_the_weights_of_two_modes_where_nuts_fails():
 
     model = FromOneSide(data, "1", power=2, priors={"beta": prior})
     assert (model.fit(random_seed=1).values["beta"] > 0).mean() in (0, 1)
-    fit = model.fit("tempering", draws=2000, random_seed=1)
+    fit = model.fit("tempering", draws=10_000, random_seed=1)  # the share then has an error of about 0.01
     assert (fit.values["beta"] > 0).mean() == pytest.approx(0.7, abs=0.04)
     assert np.abs(fit.values["beta"]).std() == pytest.approx(1 / np.sqrt(20 * 100), rel=0.08)
     ladder = fit.record["ladder"]
