@@ -251,7 +251,7 @@ class IntegratedCounts(CountModel):
 
     def alternative(self) -> str:
         if self._is_gamma:
-            return 'The gamma walk dies near zero and suits few scales at once: use bs.IntegratedCounts(walk="log").'
+            return 'The gamma walk suits few scales at once: use bs.IntegratedCounts(walk="log").'
         return "bs.PoissonGamma needs no path to be sampled."
 
 
