@@ -22,7 +22,6 @@ from bayesseq.data.base import SessionData
 from bayesseq.data.table import Table, as_label
 from bayesseq.data.unpacking import allowance, read_parquet, require_room
 from bayesseq.errors import DataError, ModelError, muted, require_memory
-from bayesseq.workflow import reporting
 from bayesseq.workflow.fit import Fit
 
 FORMAT = 1
@@ -114,7 +113,8 @@ def save(fit: Fit, path: str | os.PathLike[str], *, log_likelihood: bool) -> Non
     tree = (fit.idata if log_likelihood or "idata" in vars(fit) else fit.tree(log_likelihood=False)).copy()
     if not log_likelihood and "log_likelihood" in tree:
         del tree["log_likelihood"]
-    tree["bayesseq"] = xr.DataTree(reporting.dataset(model, arrays, ()))
+    own = {name: ([f"{name}_dim_{axis}" for axis in range(np.ndim(each))], each) for name, each in arrays.items()}
+    tree["bayesseq"] = xr.DataTree(xr.Dataset(own))  # without coordinates, which would be eight times the tables' size
     text = json.dumps(description, default=_encode)
     tree["bayesseq"].attrs = {"description": text, "sha256": _checksum(text, tree)}
     size = tree.nbytes
