@@ -25,10 +25,10 @@ class Convergence:
 
     @property
     def problems(self) -> list[str]:
+        least = LEAST_ESS_A_CHAIN * self.chains
         found = {
             f"R-hat is {self.r_hat:.3f} for {self.r_hat_of}": not self.r_hat <= self.r_hat_limit,
-            f"the effective sample size is {self.ess:.0f} for {self.ess_of}": not self.ess
-            >= LEAST_ESS_A_CHAIN * self.chains,
+            f"the effective sample size is {self.ess:.0f} for {self.ess_of}": not self.ess >= least,
             f"{self.divergences} transitions diverged": self.divergences > 0,
         }
         return [problem for problem, holds in found.items() if holds]
@@ -47,7 +47,7 @@ def check_convergence(quantities: Sequence[Labelled], draws: Values, divergences
         chosen = np.flatnonzero(np.ptp(flat, axis=(0, 1)) > 1e-12 * np.abs(flat[0, 0]))
         many = not quantity.headline and len(chosen) > 2 * N_SUSPECTS
         if many:
-            chosen = np.unique([chosen[np.argsort(-score[chosen])[:N_SUSPECTS]] for score in _screens(flat)])
+            chosen = np.unique([chosen[np.argsort(-score[chosen])[:N_SUSPECTS]] for score in screens(flat)])
         series.append(np.moveaxis(flat[:, :, chosen], -1, 0))
         labels += [quantity.labels[each] for each in chosen]
         limits += [MOST_R_HAT_OF_MANY if many else MOST_R_HAT] * len(chosen)
@@ -63,7 +63,7 @@ def check_convergence(quantities: Sequence[Labelled], draws: Values, divergences
     )
 
 
-def _screens(flat: np.ndarray) -> list[np.ndarray]:
+def screens(flat: np.ndarray) -> list[np.ndarray]:
     """The share of each element's variance that lies between half-chains, and between shorter stretches."""
     variance, scores = flat.var(axis=(0, 1)) + 1e-300, []
     for pieces in (2, min(20, flat.shape[1])):

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.core.kernel import kernel
+from bayesseq.core.vectormath import exp
 
+step = kernel(_nrt=False)  # runs once a turn and allocates nothing, so it need not count references
 LEAST_LOG = -700.0  # for an impossible turn, so that a Gibbs sampler can leave such a state
 
 
@@ -28,7 +30,7 @@ class Effects(NamedTuple):
     weight: np.ndarray
 
 
-@kernel
+@step
 def product_value(products: Products, k: int, seat: int, row: int, own_row: int) -> float:
     columns = products.columns
     return (
@@ -38,7 +40,7 @@ def product_value(products: Products, k: int, seat: int, row: int, own_row: int)
     )
 
 
-@kernel
+@step
 def read_turn(products: Products, seats: np.ndarray, first: int, row: int, own_row: int, result: np.ndarray) -> None:
     """The first products at a turn, for its speaker, into `result`. `first` is the session's first row."""
     for k in range(len(result)):
@@ -70,21 +72,27 @@ def read_candidates(products: Products, chosen: np.ndarray, seats: np.ndarray, r
     return result
 
 
-@kernel
-def _standing(
-    beta: np.ndarray, baseline: np.ndarray, products: Products, effects: Effects, first_seat: int, row: int
-) -> np.ndarray:
+@step
+def _set_standing(
+    logit: np.ndarray,
+    beta: np.ndarray,
+    baseline: np.ndarray,
+    products: Products,
+    effects: Effects,
+    first_seat: int,
+    row: int,
+) -> None:
     """The logits of a session's seats at a turn, before any history."""
-    logit = baseline.copy()
+    for o in range(len(logit)):
+        logit[o] = baseline[o]
     for e in range(len(effects.lag)):
         if effects.lag[e] == 0:
             size = beta[effects.coefficient[e]] * effects.weight[e]
             for o in range(len(logit)):
                 logit[o] += size * product_value(products, effects.product[e], first_seat + o, row, row)
-    return logit
 
 
-@kernel
+@step
 def _add_history(
     logit: np.ndarray,
     beta: np.ndarray,
@@ -128,9 +136,11 @@ def simulate(
     seats, own_rows, read = observed.copy(), np.arange(len(observed)), np.zeros((len(observed), n_lagged))
     for s in range(len(starts) - 1):
         beta, first_seat = coefficients[min(s, len(coefficients) - 1)], seat_starts[s]
+        own = baseline[first_seat : seat_starts[s + 1]]
+        logit = np.empty(len(own))
         for row in range(starts[s], starts[s + 1]):
             if scored[row]:
-                logit = _standing(beta, baseline[first_seat : seat_starts[s + 1]], products, effects, first_seat, row)
+                _set_standing(logit, beta, own, products, effects, first_seat, row)
                 _add_history(logit, beta, effects, read, seats, starts[s], first_seat, row, repeats)
                 seats[row] = first_seat + pick(logit, uniforms[row, 0])
                 low, high = donor_ranges[seats[row], 0], donor_ranges[seats[row], 1]
@@ -140,19 +150,20 @@ def simulate(
     return seats, own_rows
 
 
-@kernel
+@step
 def pick(logit: np.ndarray, uniform: float) -> int:
     """An option, by the softmax. `logit` is left holding the running totals of the weights."""
     top, total = -np.inf, 0.0
     for value in logit:
         top = max(top, value)
     for o in range(len(logit)):
-        total += np.exp(logit[o] - top)
-        logit[o] = total
+        logit[o] = exp(logit[o] - top)
     for o in range(len(logit)):
-        if uniform * total < logit[o]:
-            return o
-    return len(logit) - 1
+        logit[o] = total = total + logit[o]
+    passed = 0
+    for o in range(len(logit) - 1):
+        passed += logit[o] <= uniform * total
+    return passed
 
 
 @kernel
@@ -209,7 +220,7 @@ def redraw(
         standing = np.empty((stop - row, len(own)))
         blank, others = np.empty_like(standing), np.empty_like(standing)
         for k in range(stop - row):
-            standing[k] = _standing(beta, own, products, effects, first_seat, row + k)
+            _set_standing(standing[k], beta, own, products, effects, first_seat, row + k)
             blank[k] = standing[k]
             _add_history(blank[k], beta, effects, read, seats, first, first_seat, row + k, repeats)
             others[k] = _log_sums_without(blank[k])
@@ -249,11 +260,11 @@ def shuffle_apart(seats: np.ndarray, starts: np.ndarray, firsts: np.ndarray, rng
     rows = np.arange(len(seats))
     for s, first in enumerate(firsts):
         start, stop = starts[s], starts[s + 1]
-        for step in range(100 * (stop - first)):
+        for attempt in range(100 * (stop - first)):
             a = first + int(rng.random() * (stop - first))
-            b = a + int(rng.random() * 32) if step % 2 else first + int(rng.random() * (stop - first))
+            b = a + int(rng.random() * 32) if attempt % 2 else first + int(rng.random() * (stop - first))
             for _ in range(2 if b < stop else 0):  # each move undoes itself
-                for k in range((b - a + 1) // 2 if step % 2 else 1):
+                for k in range((b - a + 1) // 2 if attempt % 2 else 1):
                     rows[a + k], rows[b - k] = rows[b - k], rows[a + k]
                 clashes = 0
                 for place in (a, a + 1, b, b + 1):

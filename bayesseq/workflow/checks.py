@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import xarray as xr
 from bayesseq.core.contract import Arguments, Contract, Statistic
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, muted, suggestion
+from bayesseq.threads import spread
 from bayesseq.workflow.result import Result
 
 if TYPE_CHECKING:
@@ -140,26 +141,26 @@ def check(
 ) -> Check:
     chosen, seeds = _chosen(model, statistics), rng.integers(2**63, size=len(draws))
 
-    def replicates() -> Iterator[tuple[Any, Arguments, np.random.Generator]]:
-        for values, seed in zip(draws, seeds, strict=True):
-            arguments, stream = model.arguments_at(values), np.random.default_rng(seed)
-            with muted():  # flags are counted instead
-                data = (model.draw if free else model.replicate)(arguments, stream)
-            yield data, arguments, stream
+    def replicate(number: int) -> tuple[Any, Arguments, np.random.Generator]:
+        arguments, stream = model.arguments_at(draws[number]), np.random.default_rng(seeds[number])
+        with muted():  # flags are counted instead
+            return (model.draw if free else model.replicate)(arguments, stream), arguments, stream
 
-    def by_session() -> pd.DataFrame:
-        replicated = [_session_measures(chosen, data) for data, _, _ in replicates()]
-        return _table(*_frames([_session_measures(chosen, model.data)], replicated)).dropna(subset="observed")
-
-    fixed = _flattened({name: function(model.data) for name, function in chosen.items()})
-    observed, replicated, flags = [], [], []
-    for data, arguments, stream in replicates():
+    def measured(number: int) -> tuple[Measures, Measures, str | None]:
+        data, arguments, stream = replicate(number)
         own = [
             model.discrepancies(each, arguments, stream) if statistics is None else {} for each in (model.data, data)
         ]
-        observed.append(_flattened(own[0]) | fixed)
-        replicated.append(_flattened(own[1] | {name: function(data) for name, function in chosen.items()}))
-        flags.append(data.state.get("flag"))
+        drawn = _flattened(own[1] | {name: function(data) for name, function in chosen.items()})
+        return _flattened(own[0]) | fixed, drawn, data.state.get("flag")
+
+    def by_session() -> pd.DataFrame:
+        replicated = list(each_of(lambda number: _session_measures(chosen, replicate(number)[0]), range(len(draws))))
+        return _table(*_frames([_session_measures(chosen, model.data)], replicated)).dropna(subset="observed")
+
+    each_of: Any = spread if statistics is None else map  # a user's function may not be safe in threads
+    fixed = _flattened({name: function(model.data) for name, function in chosen.items()})
+    observed, replicated, flags = map(list, zip(*each_of(measured, range(len(draws))), strict=True))
     seen, drawn = _frames(observed, replicated)
     flagged = {flag: flags.count(flag) / len(flags) for flag in dict.fromkeys(flags) if flag}
     notes = [f"{share:.0%} of replicates were flagged, and are included: {flag}" for flag, share in flagged.items()]

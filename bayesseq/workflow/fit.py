@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bayesseq.workflow.model import Model
 
 MOST_STORED_BYTES = 500e6  # of pointwise log-likelihood
-DRAWS_A_CALL = 10
+DRAWS_A_CALL, SHOWN_ROWS = 10, 40
 
 
 class Fit:
@@ -254,8 +254,10 @@ class Fit:
         return lines + [f"warning: {message}" for message in self.warnings]
 
     def __repr__(self) -> str:
-        return "\n  ".join(self.describe()) + "\n" + self.summary().to_string(float_format=display.number, max_rows=40)
+        table = summarise(self, most=SHOWN_ROWS).to_string(float_format=display.number, max_rows=SHOWN_ROWS)
+        return "\n  ".join(self.describe()) + "\n" + table
 
     def _repr_html_(self) -> str:
         title, *lines = self.describe()
-        return display.tag("b", title) + display.tag("pre", "\n".join(lines)) + display.table(self.summary(), 40)
+        table = display.table(summarise(self, most=SHOWN_ROWS), SHOWN_ROWS)
+        return display.tag("b", title) + display.tag("pre", "\n".join(lines)) + table

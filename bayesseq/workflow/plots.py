@@ -11,6 +11,7 @@ from scipy import stats
 
 from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
 from bayesseq.data.table import as_label, sorted_labels
+from bayesseq.inference.convergence import screens
 from bayesseq.workflow.accuracy import calibration_curve, surprise_by_session
 from bayesseq.workflow.summary import by_label, intervals, quantities
 
@@ -53,8 +54,12 @@ def _legend(figure: Figure, axes: Axes) -> None:
 
 def plot_traces(fit: Fit, most: int = 6) -> Figure:
     """The chains of the headline parameters with the least effective sample size."""
+    from arviz_stats.base import array_stats
+
     draws, labels = by_label(quantities(fit), fit.shown, fit.shape)
-    chosen = np.argsort(fit.summary()["ess_bulk"].to_numpy())[:most]
+    suspects = np.argsort(-screens(draws)[1])[: 4 * most]
+    sizes = array_stats.ess(draws[..., suspects], chain_axis=0, draw_axis=1, method="bulk")
+    chosen = suspects[np.argsort(sizes)[:most]]
     figure, grid = new_figure(len(chosen), size=(3.6, 2.2))
     for axes, position in zip(grid, chosen, strict=True):
         axes.plot(draws[..., position].T, linewidth=0.3, alpha=0.7)

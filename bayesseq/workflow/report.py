@@ -9,6 +9,7 @@ from bayesseq.workflow import display
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.plots import plot_traces
 from bayesseq.workflow.saving import replacing
+from bayesseq.workflow.summary import summarise
 
 N_REPLICATES, MOST_ROWS = 100, 300
 PAGE = """<!DOCTYPE html>
@@ -44,7 +45,7 @@ def _page(fit: Fit, random_seed: Any) -> str:
     sections = {
         "Estimates": [
             *(display.image(figure, name) for name, figure in model.report_figures(fit).items()),
-            display.table(fit.summary(), MOST_ROWS),
+            display.table(summarise(fit, most=MOST_ROWS), MOST_ROWS),
         ],
         "Data": [display.tag("pre", model.data), display.image(model.data.plot(), "The data")],
         "Model and priors": [display.tag("pre", model)],

@@ -26,23 +26,29 @@ def quantities(fit: "Fit", every: bool = False) -> list[Labelled]:
 def by_label(chosen: list[Labelled], arrays: Values, leading: tuple[int, ...] = ()) -> tuple[np.ndarray, list[str]]:
     """The arrays side by side along a last dimension, and its labels."""
     columns = [np.reshape(arrays[each.name], (*leading, each.size)) for each in chosen]
-    return np.concatenate([np.zeros((*leading, 0)), *columns], axis=-1), [
-        label for each in chosen for label in each.labels
-    ]
+    labels = [label for each in chosen for label in each.labels]
+    return np.concatenate([np.zeros((*leading, 0)), *columns], axis=-1), labels
 
 
-def summarise(fit: "Fit", *, every: bool, ci_prob: float | None) -> pd.DataFrame:
-    table = (_estimates if fit.is_point else _posterior)(fit, quantities(fit, every), ci_prob)
+def summarise(
+    fit: "Fit", *, every: bool = False, ci_prob: float | None = None, most: int | None = None
+) -> pd.DataFrame:
+    """Diagnostics take a millisecond a row. With `most`, draws get only enough rows for a display of so many."""
+    chosen = quantities(fit, every)
+    table = _estimates(fit, chosen, ci_prob) if fit.is_point else _posterior(fit, chosen, ci_prob, most)
     notes = [fit.record["notes"].get(label, "") for label in table.index]
     if any(notes):
         table["note"] = notes
     return table
 
 
-def _posterior(fit: "Fit", chosen: list[Labelled], ci_prob: float | None) -> pd.DataFrame:
+def _posterior(fit: "Fit", chosen: list[Labelled], ci_prob: float | None, most: int | None) -> pd.DataFrame:
     import arviz as az
 
     draws, labels = by_label(chosen, fit.shown, fit.shape)
+    if most and len(labels) > most + 2:
+        ends = np.r_[: most // 2 + 1, -(most // 2) - 1 : 0]
+        draws, labels = draws[..., ends], [labels[each] for each in ends]
     with np.errstate(all="ignore"):  # a constant row has no diagnostics
         table = az.summary(xr.Dataset({"value": (("chain", "draw", "row"), draws)}), ci_prob=ci_prob)
     table.index = pd.Index(labels)

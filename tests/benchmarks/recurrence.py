@@ -61,6 +61,10 @@ def all_meetings():
     return pd.read_csv(DATA / "fomc/turns.csv")
 
 
+def frequent(frame):
+    return bs.Turns(frame).group_rare(keep=frame["speaker"].value_counts().index[:19])
+
+
 def with_gaps():
     frame = all_meetings()
     return frame.assign(speaker=frame["speaker"].mask(np.random.default_rng(0).random(len(frame)) < 0.05))
@@ -88,9 +92,9 @@ VERBS = {
         partial(of_meetings, "lag(1:4)", baseline="shared"),
         skip=("tempering",),
     ),
-    "markov": Workload(all_meetings, lambda frame: bs.MarkovChain(bs.Turns(frame)), skip=("tempering",)),
+    "markov": Workload(all_meetings, lambda frame: bs.MarkovChain(frequent(frame)), skip=("tempering",)),
     "mixture": Workload(
-        all_meetings, lambda frame: bs.MixtureTransition(bs.Turns(frame).group_rare(20), order=4), skip=("tempering",)
+        all_meetings, lambda frame: bs.MixtureTransition(frequent(frame), order=4), skip=("tempering",)
     ),
 }
 SIZES = {

@@ -45,6 +45,7 @@ def time_size(name, size):
     table = fit.summary().loc[list(truth)]
     errors = (table["estimate"] - list(truth.values())) / table["se"]
     print(f"  {model.data.size()}; {len(truth)} true values within {errors.abs().max():.1f} standard errors")
+    print(table.assign(truth=truth).loc[errors.abs().nlargest(2).index].to_string())
     print(*(f"  warning: {each}" for each in fit.warnings), sep="\n", end="\n" * bool(fit.warnings))
     try:
         timed("predict", fit.predict)

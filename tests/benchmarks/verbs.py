@@ -1,7 +1,7 @@
 """Every verb of one model, timed. A family lists `VERBS = {name: Workload(...)}`, run by `./run bench verbs_NAME`.
 
-A verb that does not refit must take no longer than the default NUTS fit, or two seconds. That fit runs on two cores and
-the verbs on one, so the budget is half of its CPU time. `--only criteria save` times just those verbs.
+A verb that does not refit must take no longer than the default NUTS fit, or two seconds. Wall time decides that, so
+the machine should be quiet. `--only criteria save` times just those verbs, and `--only plain` those that do not refit.
 """
 
 import tempfile
@@ -29,14 +29,15 @@ class Workload:
     skip: tuple = ()  # refits that would take too long to be worth timing
 
 
-def seconds_of(function):
-    """CPU seconds and the result. A quick call is repeated, since the first also loads compiled code."""
+def seconds_of(function, repeat_below=3.0):
+    """Wall seconds, CPU seconds and the result. A quick call is repeated, since the first also loads compiled code."""
     for _ in range(2):
-        start = time.process_time()
+        wall, cpu = time.perf_counter(), time.process_time()
         result = function()
-        if (seconds := time.process_time() - start) > 8:
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        if cpu > repeat_below:
             break
-    return seconds, result
+    return wall, cpu, result
 
 
 def draw(figure):
@@ -91,25 +92,27 @@ def time_verbs(name, workload, only=None):
     warnings.simplefilter("ignore")
     plt.switch_backend("Agg")
     frames, model = (frames := workload.read()), workload.model(frames)
-    model.fit(draws=20, chains=1, **QUIET)
-    start = time.process_time()
-    fit = workload.model(frames).fit(**QUIET)
-    budget = max(2.0, (nuts := time.process_time() - start) / 2)
-    print(f"{name}: {model.data.size()}; nuts {nuts:.1f} s, {fit.convergence}; budget {budget:.1f} s", flush=True)
+    model.fit("map", **QUIET)
+    wall, cpu, fit = seconds_of(lambda: workload.model(frames).fit(**QUIET))
+    budget = max(2.0, wall)
+    print(f"{name}: {model.data.size()}; {fit.convergence}\n  {'nuts':<16}{wall:7.2f} s{cpu:7.2f} CPU", flush=True)
+
+    def wanted(verb, refit=False):
+        return verb in only or ("plain" in only and not refit) if only else verb not in workload.skip
 
     def show(verb, function, limit):
-        if (verb in only) if only else (verb not in workload.skip):
-            seconds, result = seconds_of(function)
-            remark = result if verb == "pm.sample" else "OVER" * (seconds > limit)
-            print(f"  {verb:<16}{seconds:7.2f}  {remark}", flush=True)
+        if wanted(verb, refit=limit is None):
+            wall, cpu, result = seconds_of(function)
+            remark = result if verb == "pm.sample" else "OVER" * (wall > (limit or wall))
+            print(f"  {verb:<16}{wall:7.2f} s{cpu:7.2f} CPU  {remark}", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
         for verb, function in plain_verbs(workload, frames, fit, Path(folder)).items():
             show(verb, function, budget)
-    if model.data.n_sessions >= 5 and (not only or "predict unseen" in only):
+    if model.data.n_sessions >= 5 and wanted("predict unseen"):
         train, test = model.data.split(test=0.2)
-        trained = model.refitted_to(train).fit("laplace" if model.concave else "nuts", **QUIET)
+        trained = model.refitted_to(train).fit(**QUIET)
         show("predict unseen", lambda: trained.predict(test), budget)
     for verb, function in refits(model).items():
-        show(verb, function, float("inf"))
+        show(verb, function, None)
     print(f"  peak memory {peak_gigabytes():.1f} GB")
