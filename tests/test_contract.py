@@ -1,5 +1,6 @@
 """Every verb, on every model. A family lists small models in `tests/<family>/cases.py`."""
 
+import contextlib
 import importlib
 import inspect
 import pickle
@@ -188,6 +189,17 @@ def test_pymc_scores_the_observed_variable(model, fit):
     likelihood, arguments = model.likelihood, model.arguments_at(next(fit.draws()))
     ours = likelihood.score.forward(*arguments, likelihood.index)[0]
     np.testing.assert_allclose(theirs["log_likelihood"]["y"][0, 0], ours, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("bad", [-7, 10**9, 0.5, np.nan, np.inf])
+def test_a_bad_value_is_refused_or_stays_within_bounds(model, fit, bad):
+    likelihood, arguments = model.likelihood, model.arguments_at(one_draw(fit))
+    for place in (0, likelihood.value.size // 2, -1):
+        value = likelihood.value.astype(type(bad) if likelihood.value.dtype.kind == "i" else float)
+        value.flat[place] = bad
+        with contextlib.suppress(bs.DataError, bs.ModelError), np.errstate(all="ignore"):
+            pointwise = likelihood.score.gradients(arguments, likelihood.index_of(value), np.ones(len(model.units)))[0]
+            assert pointwise.shape == (len(model.units),)
 
 
 def test_predictive_checks(model, fit):

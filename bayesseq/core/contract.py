@@ -15,7 +15,8 @@ import pymc as pm
 from bayesseq.core import graph
 from bayesseq.core.design import TermTable
 from bayesseq.core.ops import Likelihood
-from bayesseq.core.parameters import Argument, Derived, Parameter, Values, with_priors
+from bayesseq.core.parameters import Argument, Derived, Parameter, Values
+from bayesseq.core.spelling import with_priors
 from bayesseq.data.base import SessionData
 from bayesseq.errors import DataError
 

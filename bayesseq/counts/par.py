@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesseq.core import pooling as pool
 from bayesseq.core.contract import Arguments
-from bayesseq.core.parameters import Derived, Parameter, Values, given_values, with_priors
+from bayesseq.core.parameters import Derived, Parameter, Values
 from bayesseq.core.priors import Prior
+from bayesseq.core.spelling import given_values, with_priors
 from bayesseq.counts import autoregression
 from bayesseq.counts.autoregression import COUNT_VARIANCE, MEAN, RATE
 from bayesseq.counts.base import CountModel, Pooling

@@ -15,7 +15,7 @@ from bayesseq.core.design import Coefficient
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.errors import ModelError, listing
 from bayesseq.inference.blocks import session_blocks
-from bayesseq.inference.curvature import Arrow, Layout, curvature
+from bayesseq.inference.curvature import Arrow, Layout, Objective, curvature
 from bayesseq.inference.mode import maximise
 
 COLLINEAR = 1e-8  # the share of a term's information that the others leave
@@ -29,6 +29,17 @@ class Separation:
     estimates: Values
     direction: Values  # +1 or -1 where the likelihood rises for ever, and else 0
     pinned: Values  # the fewest elements that `mle` must hold still to be left with a proper maximum
+
+
+def faintly_held(objective: Objective, centre: np.ndarray, unit: np.ndarray | float) -> Objective:
+    """With a ridge that keeps a separated coordinate finite, and leaves any other where it was."""
+    ridge = FAINT_RIDGE / unit**2
+
+    def penalised(position: np.ndarray) -> tuple[float, np.ndarray]:
+        (value, gradient), shift = objective(position), position - centre
+        return value - (ridge * shift) @ shift / 2, gradient - ridge * shift
+
+    return penalised
 
 
 class LinearLikelihood:
@@ -88,14 +99,8 @@ class LinearLikelihood:
 
     def separation(self) -> Separation:
         """Under a faint ridge, a separated coefficient moves by about one unit each time the ridge falls by e."""
-        ridge = FAINT_RIDGE / self.unit**2
-
-        def penalised(position: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self(position)
-            shift = position - self.start
-            return value - ridge @ shift**2 / 2, gradient - ridge * shift
-
-        first = self.information.damped_root(self.unit)
+        ridge, first = FAINT_RIDGE / self.unit**2, self.information.damped_root(self.unit)
+        penalised = faintly_held(self, self.start, self.unit)
         mode = maximise(penalised, self.start, self.layout, self.unit, tolerance=1e-8, root=first)
         drift = mode.root.solve(ridge * (mode.position - self.start)) / self.unit
         variance = mode.root.variances

@@ -12,7 +12,8 @@ from bayesseq.core import choice
 from bayesseq.core.contract import Arguments, Statistic, Units
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError
-from bayesseq.recurrence import kernels, replicates, statistics
+from bayesseq.recurrence import replicates, statistics
+from bayesseq.recurrence.shuffling import shuffle_apart
 from bayesseq.workflow.model import Model
 
 
@@ -73,7 +74,7 @@ class TurnModel(Model):
         if self.repeats:
             return turns.shuffled(rng, stay)
         firsts = turns.starts[:-1] + np.maximum(turns.history, self.condition_on)
-        return turns.reordered(kernels.shuffle_apart(turns.seat_of, turns.starts, firsts, rng), stay)
+        return turns.reordered(shuffle_apart(turns.seat_of, turns.starts, firsts, rng), stay)
 
     def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
         turns, units = self.data, self.units

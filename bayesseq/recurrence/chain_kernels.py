@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
-from bayesseq.recurrence.kernels import LEAST_LOG, draw_and_add, pick
+from bayesseq.recurrence.gibbs import LEAST_LOG, draw_and_add
+from bayesseq.recurrence.kernels import pick
 
 
 class Roster(NamedTuple):

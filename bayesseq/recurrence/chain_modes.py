@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayesseq.core.parameters import Values
-from bayesseq.inference.curvature import Arrow, Layout, Root
-from bayesseq.inference.identify import FAINT_RIDGE
+from bayesseq.inference.curvature import SHARED, Arrow, Layout, Root
+from bayesseq.inference.identify import FAINT_RIDGE, faintly_held
 from bayesseq.inference.mode import maximise
 from bayesseq.inference.point import Point
 from bayesseq.recurrence import chain_kernels as kernels
@@ -104,13 +104,14 @@ class Search:
             return Shares(_normalised(np.exp(logs[:n])), _normalised(np.exp(logs[n:]).reshape(n_rows, width)))
 
         def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            shares, shift = shares_at(logs), logs - start
+            shares = shares_at(logs)
             value, counts, costs = self.parts(shares)
             gradient = _joined(*counts) - _joined(*costs) * _joined(shares.weights, shares.matrix)
-            return value - FAINT_RIDGE * shift @ shift / 2, (gradient - FAINT_RIDGE * shift) * active
+            return value, gradient * active
 
         # The rows of a Markov chain are independent. Mixing ties them together.
-        mode = maximise(objective, start, Layout(row if n == 1 else np.full(len(row), -1), active), np.ones(len(row)))
+        layout = Layout(row if n == 1 else np.full(len(row), SHARED), active)
+        mode = maximise(faintly_held(objective, start, 1.0), start, layout, np.ones(len(row)))
         best = shares_at(mode.position)
         flat, is_loose = _joined(best.weights, best.matrix), mode.root.variances * FAINT_RIDGE > 1e-3
         # Rosters that differ can push a share to zero although it was seen, or leave its ratio to another open.

@@ -13,7 +13,7 @@ from bayesseq.core.design import Coefficient, Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, require_memory
-from bayesseq.recurrence import kernels, replicates
+from bayesseq.recurrence import gibbs, kernels, replicates
 from bayesseq.recurrence.terms import Holding, Lags
 
 _TABLE_OF_LEVEL = {"session": 0, "actor": 0, "exogenous": 1, "row": 2}
@@ -176,7 +176,7 @@ class History:
     ) -> None:
         """A Gibbs sweep over the gaps, under the likelihood of the `modelled` turns."""
         turns = self.turns
-        kernels.redraw(
+        gibbs.redraw(
             *self._state(arguments),
             seats,
             modelled,

@@ -1,4 +1,4 @@
-"""The statistics of history, defined once for the likelihood, the simulator and imputation; and the last two."""
+"""The statistics of history, defined once for the likelihood, the simulator and imputation; and the simulator."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import exp
 
 step = kernel(_nrt=False)  # runs once a turn and allocates nothing, so it need not count references
-LEAST_LOG = -700.0  # for an impossible turn, so that a Gibbs sampler can leave such a state
 
 
 class Products(NamedTuple):
@@ -73,7 +72,7 @@ def read_candidates(products: Products, chosen: np.ndarray, seats: np.ndarray, r
 
 
 @step
-def _set_standing(
+def set_standing(
     logit: np.ndarray,
     beta: np.ndarray,
     baseline: np.ndarray,
@@ -93,7 +92,7 @@ def _set_standing(
 
 
 @step
-def _add_history(
+def add_history(
     logit: np.ndarray,
     beta: np.ndarray,
     effects: Effects,
@@ -140,8 +139,8 @@ def simulate(
         logit = np.empty(len(own))
         for row in range(starts[s], starts[s + 1]):
             if scored[row]:
-                _set_standing(logit, beta, own, products, effects, first_seat, row)
-                _add_history(logit, beta, effects, read, seats, starts[s], first_seat, row, repeats)
+                set_standing(logit, beta, own, products, effects, first_seat, row)
+                add_history(logit, beta, effects, read, seats, starts[s], first_seat, row, repeats)
                 seats[row] = first_seat + pick(logit, uniforms[row, 0])
                 low, high = donor_ranges[seats[row], 0], donor_ranges[seats[row], 1]
                 if high > low:
@@ -164,111 +163,3 @@ def pick(logit: np.ndarray, uniform: float) -> int:
     for o in range(len(logit) - 1):
         passed += logit[o] <= uniform * total
     return passed
-
-
-@kernel
-def draw_and_add(logit: np.ndarray, uniform: float, totals: np.ndarray) -> int:
-    """`pick`, which also adds each option's probability to `totals`."""
-    chosen = pick(logit, uniform)
-    for o in range(len(logit)):
-        totals[o] += (logit[o] - (logit[o - 1] if o else 0.0)) / logit[-1]
-    return chosen
-
-
-@kernel
-def _log_sums_without(logit: np.ndarray) -> np.ndarray:
-    """For each option, the log of the summed weights of all the others."""
-    best = logit.argmax()
-    weight = np.exp(logit - logit[best])
-    weight[best] = 0.0
-    others = weight.sum()
-    result = np.log(others + 1.0 - weight)
-    result[best] = np.log(others)
-    return result + logit[best]
-
-
-@kernel
-def redraw(
-    coefficients: np.ndarray,
-    baseline: np.ndarray,
-    products: Products,
-    effects: Effects,
-    n_lagged: int,
-    seats: np.ndarray,
-    modelled: np.ndarray,
-    starts: np.ndarray,
-    seat_starts: np.ndarray,
-    repeats: bool,
-    gaps: np.ndarray,
-    uniforms: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """A Gibbs sweep over the gaps.
-
-    Giving a turn to a candidate changes only that candidate's later logits, so the others' are found once, with the
-    turn left blank.
-    """
-    read = read_turns(products, n_lagged, seats, starts)
-    held = products.windows.max() if products.windows.size else 1
-    reach = held + (effects.lag.max() if len(effects.lag) else 0)
-    for g, row in enumerate(gaps):
-        s = np.searchsorted(starts, row, side="right") - 1
-        beta, first, first_seat = coefficients[min(s, len(coefficients) - 1)], starts[s], seat_starts[s]
-        own, stop = baseline[first_seat : seat_starts[s + 1]], min(row + reach + 1, starts[s + 1])
-        reread = min(row + held, stop)
-        _seat(products, seats, read, first, row, reread, -1)
-        standing = np.empty((stop - row, len(own)))
-        blank, others = np.empty_like(standing), np.empty_like(standing)
-        for k in range(stop - row):
-            _set_standing(standing[k], beta, own, products, effects, first_seat, row + k)
-            blank[k] = standing[k]
-            _add_history(blank[k], beta, effects, read, seats, first, first_seat, row + k, repeats)
-            others[k] = _log_sums_without(blank[k])
-        score, logit = np.zeros(len(own)), np.zeros(len(own))
-        for o in range(len(own)):
-            _seat(products, seats, read, first, row, reread, first_seat + o)
-            for k in range(stop - row):
-                if modelled[row + k] and seats[row + k] >= 0:
-                    logit[o], chosen = standing[k, o], seats[row + k] - first_seat
-                    _add_history(logit, beta, effects, read, seats, first, first_seat, row + k, repeats)
-                    top = logit[o] if chosen == o else blank[k, chosen]
-                    score[o] += max(top - np.logaddexp(others[k, o], logit[o]), LEAST_LOG)
-        _seat(products, seats, read, first, row, reread, first_seat + draw_and_add(score, uniforms[g], totals[g]))
-
-
-@kernel
-def _seat(products: Products, seats: np.ndarray, read: np.ndarray, first: int, row: int, stop: int, seat: int) -> None:
-    """Give a turn to a seat, and read again the turns up to `stop` whose holding shares that changes."""
-    before, seats[row] = seats[row], seat
-    for later in range(row, stop):
-        if seats[later] == seat or seats[later] == before:
-            read_turn(products, seats, first, later, later, read[later])
-
-
-@kernel
-def _meet(seats: np.ndarray, rows: np.ndarray, start: int, stop: int, place: int) -> bool:
-    """Whether the turn at a place repeats the one before it."""
-    return start < place < stop and seats[rows[place]] >= 0 and seats[rows[place]] == seats[rows[place - 1]]
-
-
-@kernel
-def shuffle_apart(seats: np.ndarray, starts: np.ndarray, firsts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The rows from each session's `firsts` on, in a random order in which nobody speaks twice running.
-
-    Metropolis moves keep all such orders equally likely. Reversals shift a speaker who has every other turn.
-    """
-    rows = np.arange(len(seats))
-    for s, first in enumerate(firsts):
-        start, stop = starts[s], starts[s + 1]
-        for attempt in range(100 * (stop - first)):
-            a = first + int(rng.random() * (stop - first))
-            b = a + int(rng.random() * 32) if attempt % 2 else first + int(rng.random() * (stop - first))
-            for _ in range(2 if b < stop else 0):  # each move undoes itself
-                for k in range((b - a + 1) // 2 if attempt % 2 else 1):
-                    rows[a + k], rows[b - k] = rows[b - k], rows[a + k]
-                clashes = 0
-                for place in (a, a + 1, b, b + 1):
-                    clashes += _meet(seats, rows, start, stop, place)
-                if not clashes:
-                    break
-    return rows

@@ -118,11 +118,7 @@ class RecurrentMultinomial(TurnModel):
         turns, scored = self.data, super().scored
         if not self.options["repeats"]:
             problem = "{value} speaks twice running. Use turns.merge_repeats(), or allow it with repeats=True."
-            turns.main.refuse(
-                scored & turns.repeated,
-                turns.options["speaker"],
-                problem,
-            )
+            turns.main.refuse(scored & turns.repeated, turns.options["speaker"], problem)
             alone = np.flatnonzero((np.diff(turns.seat_starts) < 2) & (np.diff(turns.starts) > 1))
             if len(alone):
                 raise DataError(f"Session '{turns.session_names[alone[0]]}' has one speaker, so it needs repeats=True.")

@@ -11,8 +11,7 @@ from scipy import stats
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, listing, require_count, require_share
 from bayesseq.workflow import fitting, reporting, summary
-from bayesseq.workflow.fit import Fit
-from bayesseq.workflow.many import Failure, attempt, failure_notes, fit_settings, run_many
+from bayesseq.workflow.many import Failure, attempt, failure_notes, fit_settings, require_usable, run_many
 from bayesseq.workflow.model import Model
 from bayesseq.workflow.result import Result
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 MOST_FAILED = 0.05
 LEVEL = 0.01  # of the verdict, over all parameters together
 N_RANKED = 100
-MOST_R_HAT, MOST_DIVERGENT = 1.05, 0.01  # beyond these, a trial's fit counts as failed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -152,16 +150,13 @@ def _trial(
         fitted = candidate.with_data(data) if isinstance(candidate, Model) else candidate(data)
         fit = fitting.fit(fitted, method, settings, rng)
         require_usable(fit)
-        alike = type(fitted) is type(model) and [(p.name, p.shape) for p in fitted.parameters] == [
-            (p.name, p.shape) for p in model.parameters
-        ]
-        if alike:
-            fit = Fit(fitted, fitted.align(fit.values, truth), fit.record, fit.errors, fit.statistics)
+        ours, theirs = ([(p.name, p.shape) for p in each.parameters] for each in (fitted, model))
+        alike = type(fitted) is type(model) and ours == theirs
+        fit = fit.aligned(truth) if alike else fit
         table = summary.intervals(fit, ci_prob).assign(truth=pd.Series(values, index=labels))
         if fit.is_point:
-            return table.assign(rank=stats.norm.cdf(table["truth"], table["estimate"], table["sd"])).dropna(
-                subset="truth"
-            )
+            ranks = stats.norm.cdf(table["truth"], table["estimate"], table["sd"])
+            return table.assign(rank=ranks).dropna(subset="truth")
         chosen = fit.spaced(N_RANKED)
         draws = summary.by_label(summary.quantities(fit), fit.shown, (fit.n_draws,))[0][chosen]
         below = (draws < table["truth"].to_numpy()).sum(axis=0)
@@ -171,11 +166,3 @@ def _trial(
     return {
         name: attempt(judge, (each,), stream) for (name, each), stream in zip(candidates.items(), streams, strict=True)
     }
-
-
-def require_usable(fit: Fit) -> None:
-    found = fit.convergence
-    if found and not (found.r_hat <= MOST_R_HAT and found.divergences <= MOST_DIVERGENT * fit.n_draws):
-        raise RuntimeError("the sampler did not converge")
-    if not fit.record.get("converged", True):
-        raise RuntimeError("the search for the mode did not converge")

@@ -66,6 +66,10 @@ class Fit:
         }
         return cls.from_values(model, {name: value[None, None] for name, value in values.items()}, record)
 
+    def aligned(self, reference: Values) -> "Fit":
+        """With any arbitrary labels, such as those of hidden states, made to agree with these values."""
+        return Fit(self.model, self.model.align(self.values, reference), self.record, self.errors, self.statistics)
+
     @property
     def method(self) -> str:
         return self.record["method"]

@@ -69,16 +69,17 @@ def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm:
         result = (
             _point(model, method, starts) if method in ("mle", "map") else _draws(model, method, starts, settings, rng)
         )
-    separated, doubts = _separated(model, method, found.pop("direction", {})), found.pop("doubts", [])
-    result.record["notes"] |= separated["notes"]
-    result.record["warnings"] += [*separated["warnings"], *found.pop("warnings", []), *doubts]
-    result.record |= found
+    notes, separated = _separation(model, method, model.separation.direction | found.pop("direction", {}))
+    doubts = found.pop("doubts", [])
+    result.record["notes"] |= notes
+    result.record["warnings"] = [*separated, *result.warnings, *found.pop("warnings", []), *doubts]
+    result.record |= found | {"method": method}
     if error := result.record.get("log_likelihood_error"):
         remark = f"the effects are too many to integrate exactly: the log-likelihood has an error of about {error:.1f}"
         result.record.setdefault("remarks", []).append(remark)
     for message in result.warnings:
         # With a prior, a separated term has a proper posterior: the doubt is about the data, not the fit.
-        is_doubt = message in doubts or (message.startswith("Separation") and method != "mle")
+        is_doubt = message in doubts or (message in separated and method != "mle")
         warn(message, ModelWarning if is_doubt else SamplingWarning)
     return result
 
@@ -89,7 +90,7 @@ def _positions(model: "Model", posterior: Posterior, starts: list[Values], far: 
     return [posterior.start((found.estimates if far else near) | start) for start in starts]
 
 
-def _separated(model: "Model", method: str, directions: Values) -> dict[str, Any]:
+def _separation(model: "Model", method: str, directions: Values) -> tuple[dict[str, str], list[str]]:
     """Notes on the rows whose likelihood has no maximum, and a warning if any of them is a headline row."""
     notes, headline = {}, []
     for p in model.parameters:
@@ -102,7 +103,7 @@ def _separated(model: "Model", method: str, directions: Values) -> dict[str, Any
             headline += [p.labels[position]] * (p.headline or method == "mle")
     outcome = "there is no finite estimate; fit('map') gives one" if method == "mle" else "only the prior bounds it"
     warning = f"Separation in {listing(headline)}: the outcome never, or always, happens when it applies, so {outcome}."
-    return {"method": method, "notes": notes, "warnings": [warning] if headline else []}
+    return notes, [warning] if headline else []
 
 
 def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
@@ -121,7 +122,7 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
 
     values = posterior.constrain(point.position)
     errors = standard_errors(posterior, point, lambda each: reported(posterior.model, each, centred=not is_mle))
-    record = _separated(model, method, model.separation.direction)
+    record: dict[str, Any] = {"notes": {}, "warnings": []}
     for p in posterior.model.parameters:
         coordinates = posterior.coordinates[p.name]
         for mask, note in ((pinned, "no information"), (fixed, "reference"), (point.on_boundary, "on the boundary")):
@@ -155,7 +156,7 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
     )
     transports = [model.find_transport(posterior, s) for s in _positions(model, posterior, starts[: settings.chains])]
     transports = [sharpened(posterior, each) for each in transports]
-    record = _separated(model, method, model.separation.direction)
+    record: dict[str, Any] = {"warnings": []}
     if method == "laplace":
         if transports[0].root is None or transports[0].root.layout.loose:
             raise ModelError("Laplace's method finds no proper mode, or too many parameters. Use fit('nuts').")
@@ -164,13 +165,10 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
 
     whitened = all(transport.root is not None for transport in transports)
     pooled = posterior.having("group", "latent").any()
-    tune, accept = (
-        settings.tune or (WHITENED_TUNE if whitened and method == "nuts" else PLAIN_TUNE),
-        settings.target_accept or 0.8 + 0.05 * pooled,
-    )
+    tune = settings.tune or (WHITENED_TUNE if whitened and method == "nuts" else PLAIN_TUNE)
+    accept, sample = settings.target_accept or 0.8 + 0.05 * pooled, _sample if method == "nuts" else _temper
     attempts = [(tune, accept), (max(4 * tune, 500), max(accept, 0.97))]
     for attempt, (tune, accept) in enumerate(attempts):
-        sample = _sample if method == "nuts" else _temper
         transports = [sharpened(posterior, each, retry=True) if attempt else each for each in transports]
         positions, statistics, report = sample(
             posterior, transports, replace(settings, tune=tune, target_accept=accept), rng

@@ -12,7 +12,10 @@ import numpy as np
 from bayesseq import threads
 from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, suggestion, warn
 from bayesseq.progress import progress
+from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.fitting import METHODS, Settings
+
+MOST_R_HAT, MOST_DIVERGENT = 1.05, 0.01  # beyond these, a fit counts as failed
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ def fit_settings(method: str, options: dict[str, Any]) -> Settings:
     if unknown := sorted(set(options) - set(known)):
         raise ModelError(f"'{unknown[0]}' is not an option of fit(). {suggestion(unknown[0], known)}")
     return Settings(**options)
+
+
+def require_usable(fit: Fit) -> None:
+    found = fit.convergence
+    if found and not (found.r_hat <= MOST_R_HAT and found.divergences <= MOST_DIVERGENT * fit.n_draws):
+        raise RuntimeError("the sampler did not converge")
+    if not fit.record.get("converged", True):
+        raise RuntimeError("the search for the mode did not converge")
 
 
 def attempt(

@@ -9,8 +9,9 @@ import numpy as np
 from bayesseq.core import pooling
 from bayesseq.core.contract import Contract
 from bayesseq.core.design import Design
-from bayesseq.core.parameters import Derived, Parameter, Values, given_values
+from bayesseq.core.parameters import Derived, Parameter, Values
 from bayesseq.core.priors import Prior
+from bayesseq.core.spelling import given_values
 from bayesseq.errors import ModelError, generator, listing, require_count
 from bayesseq.inference.geometry import find_transport
 from bayesseq.inference.identify import LinearLikelihood, Separation

@@ -9,9 +9,8 @@ import pandas as pd
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, muted, require_count, require_share
 from bayesseq.workflow import fitting, prediction, summary
-from bayesseq.workflow.calibration import require_usable
 from bayesseq.workflow.fit import Fit
-from bayesseq.workflow.many import Failure, failure_notes, run_many
+from bayesseq.workflow.many import Failure, failure_notes, require_usable, run_many
 from bayesseq.workflow.model import Model
 from bayesseq.workflow.result import Result
 
@@ -51,7 +50,7 @@ def as_point_fit(fit: Fit, verb: str, rng: np.random.Generator) -> Fit:
 def refit(model: Model, method: str, warm: Values, rng: np.random.Generator) -> Fit:
     fit = fitting.fit(model, method, fitting.Settings(), rng, warm)
     require_usable(fit)
-    return Fit(fit.model, model.align(fit.values, warm), fit.record, fit.errors, fit.statistics)
+    return fit.aligned(warm)
 
 
 def bootstrap(

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, softmax
 
 from bayesseq.errors import ModelError, generator, require_share, suggestion
-from bayesseq.inference.identify import LinearLikelihood
+from bayesseq.inference.identify import LinearLikelihood, faintly_held
 from bayesseq.inference.mode import maximise
 from bayesseq.workflow import fitting, summary
 from bayesseq.workflow.fit import Fit
@@ -134,11 +134,7 @@ def shrinkage(fit: Fit, group: str = "session") -> Pooled:
     population = next(p for p in model.parameters if p.name == effect.mean[0])
     unit = np.broadcast_to(population.unit, population.shape).ravel()[terms]
     likelihood = LinearLikelihood(model, [effect], means)
-
-    def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
-        (value, gradient), ridge = likelihood(position), 1e-6 / unit.ravel() ** 2  # keeps separated effects finite
-        return value - ridge @ position**2 / 2, gradient - ridge * position
-
+    objective = faintly_held(likelihood, np.zeros(effect.size), unit.ravel())
     mode = maximise(objective, likelihood.start, likelihood.layout, unit.ravel(), tolerance=1e-7)
     se = np.sqrt(mode.root.variances).reshape(effect.shape)
     totals = fit.values[name] + fit.values[population.name].reshape(*fit.shape, -1)[..., terms]

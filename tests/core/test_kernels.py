@@ -1,9 +1,13 @@
 import subprocess
 import sys
 
+import numba
 import numpy as np
+import pytest
 
+from bayesseq.core import choice
 from bayesseq.core.vectormath import exp_of, log_of
+from tests.recurrence.cases import CASES
 
 
 def test_exp_and_log_match_the_c_library():
@@ -15,6 +19,14 @@ def test_exp_and_log_match_the_c_library():
         np.testing.assert_allclose(exp_of(exponents), np.exp(exponents), rtol=5e-16)
         values = np.concatenate([np.exp(exponents), [5e-324, 1e-310, -1, 1.7e308]])
         np.testing.assert_allclose(log_of(values), np.log(values), rtol=5e-16)
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="needs NUMBA_BOUNDSCHECK=1")
+def test_bounds_are_checked_when_that_is_asked_for():
+    likelihood = CASES["RecurrentMultinomial"]().likelihood
+    index = likelihood.index._replace(entry_node=likelihood.index.entry_node + np.uint32(10**6))
+    with pytest.raises(IndexError):
+        choice.forward(*map(np.zeros, likelihood.shapes), index)
 
 
 def test_editing_a_kernel_in_another_file_never_runs_old_code(tmp_path):

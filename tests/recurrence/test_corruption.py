@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import chisquare
 
 import bayesseq as bs
-from bayesseq.recurrence import kernels
+from bayesseq.recurrence.shuffling import shuffle_apart
 from tests.recurrence.cases import reference_turns
 
 
@@ -88,8 +88,6 @@ def test_permutations_keep_exogenous_columns_and_the_ban_on_repeats(turns):
 def test_orders_without_repeats_are_equally_likely():
     seats, rng = np.array([0, 1, 0, 2, 0, 1]), np.random.default_rng(0)
     allowed = {each for each in permutations(seats) if all(a != b for a, b in pairwise(each))}
-    drawn = Counter(
-        tuple(seats[kernels.shuffle_apart(seats, np.array([0, 6]), np.array([0]), rng)]) for _ in range(2000)
-    )
+    drawn = Counter(tuple(seats[shuffle_apart(seats, np.array([0, 6]), np.array([0]), rng)]) for _ in range(2000))
     assert set(drawn) == allowed
     assert chisquare(list(drawn.values())).pvalue > 0.001

@@ -146,6 +146,34 @@ def test_distribution_refuses_shapes_that_would_leave_the_kernel_out_of_bounds(w
         bs.distributions.RecurrentMultinomial("y", as_turns(*random_meetings()), "lag(1:2)", **wrong)
 
 
+def test_a_shape_that_is_known_only_at_run_time_is_checked_then():
+    turns, beta = as_turns(*random_meetings()), pt.vector()
+    with pm.Model():
+        y = bs.distributions.RecurrentMultinomial("y", turns, "lag(1:2)", beta=beta, observed=None)
+    gradient = pytensor.function([beta], pt.grad(pm.logp(y, turns.speaker_of).sum(), beta))
+    assert gradient(np.zeros(2)).shape == (2,)
+    with pytest.raises(AssertionError, match="SpecifyShape"):
+        gradient(np.zeros(1))
+
+
+def test_the_sum_alone_agrees_with_the_turns_also_at_extreme_coefficients():
+    frame, roster = random_meetings(repeats=False)
+    model = bs.RecurrentMultinomial(as_turns(frame, roster), "lag(2:4) * role", repeats=False)
+    likelihood = model.likelihood
+    for size in (0.5, 20, 400):
+        arguments = model.arguments_at(random_values(model, size))
+        each, slopes = likelihood.score.gradients(arguments, likelihood.index, np.full(len(model.units), 0.3))
+        total, total_slopes = likelihood.total[0].gradients(arguments, likelihood.total[1], np.array([0.3]))
+        np.testing.assert_allclose(total, each.sum(), rtol=1e-12)
+        np.testing.assert_allclose(np.append(*total_slopes), np.append(*slopes), atol=1e-9)
+
+
+@pytest.mark.parametrize("formula", ["lag(1:1000000000)", "recent(1:1000000000)", "holding(1000000000)"])
+def test_a_lag_past_the_limit_is_refused_before_any_work(formula):
+    with pytest.raises(bs.ModelError, match="from 1 to 1,000 turns back"):
+        bs.RecurrentMultinomial(as_turns(*random_meetings()), formula)
+
+
 def test_ranks_are_mid_ranks():
     turns = bs.Turns(pd.DataFrame({"speaker": list("ABCDAB")}))
     predicted = bs.RecurrentMultinomial(turns, "lag(1)", baseline=None).at({"lag(1)": -1}).predict()
