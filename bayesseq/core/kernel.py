@@ -13,6 +13,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
+from bayesseq.errors import ModelError
+
 # Infinities and NaN keep their meaning: samplers rely on them to reject a step.
 REORDERING = {"contract", "reassoc", "nsz", "arcp"}
 _KERNEL_MODULES: set[str] = set()
@@ -36,6 +38,8 @@ def cache_by_source(function: Callable[..., Any]) -> Callable[..., Any]:
 
     numba's own key is one file's date, which misses an edit to a kernel that is called from another file.
     """
+    if not hasattr(sys.modules.get(function.__module__), "__file__"):
+        raise ModelError(f"'{function.__name__}' is cached under its source, so it needs a file. Import it from one.")
     _KERNEL_MODULES.add(function.__module__)
     CACHED_SRC_FUNCTIONS[function] = f"{fingerprint(function.__module__)}-{int(bool(numba.config.BOUNDSCHECK))}"
     return function
@@ -45,7 +49,7 @@ class _PrivateCallees(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
-                function.linkage = "internal"
+                function.linkage = "private"  # the loader would hand an "internal" one to others that ask by name
         super()._optimize_final_module()
 
 

@@ -28,13 +28,17 @@ class Score(Op):
     `forward(*arguments, index)` returns `(pointwise, *work)`, and `backward(cotangent, *arguments, index, *work)`
     returns a tuple with a gradient for each argument. Both are kernels from one module. Arguments and work arrays
     are C-contiguous float64 with at least one dimension; `arguments` and `work` give their numbers of dimensions.
-    `index` is a named tuple of arrays.
+    `index_type` is the class of the index, a named tuple of arrays.
     """
 
     __props__ = ("key",)
 
-    def __init__(self, forward: Any, backward: Any, index: Any, arguments: Sequence[int], work: Sequence[int]) -> None:
-        self.forward, self.backward, self.index_type = forward, backward, index
+    def __init__(
+        self, forward: Any, backward: Any, index_type: Any, arguments: Sequence[int], work: Sequence[int]
+    ) -> None:
+        if isinstance(index_type, tuple):
+            raise ModelError("Score takes the class of the index, and not an instance of it.")
+        self.forward, self.backward, self.index_type = forward, backward, index_type
         self.argument_ndims, self.work_ndims = tuple(arguments), tuple(work)
         self.key = f"{forward.__module__}.{forward.__name__}-{fingerprint(forward.__module__)}-{fingerprint(__name__)}"
 
@@ -130,10 +134,10 @@ class Likelihood:
 
     score: Score
     shapes: tuple[tuple[int, ...], ...]  # of the Score's arguments
-    value: np.ndarray  # what was observed
+    value: np.ndarray  # what was observed at the scored units, in the dtype of the PyMC variable
     index: Any  # `index_of(value)`
     index_of: Callable[[np.ndarray], Any]  # must refuse any value that would take a kernel out of bounds
-    draw: Callable[[Sequence[np.ndarray], np.random.Generator], np.ndarray]  # a value of the same shape
+    draw: Callable[[Sequence[np.ndarray], np.random.Generator], np.ndarray]  # another value, not a data set
     total: tuple[Score, Any] | None = None  # a cheaper Score of the same arguments, and its index, for the sum alone
 
     def logp(self, value: Any, *arguments: Any) -> Any:

@@ -13,10 +13,13 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_replace, rewrite_graph
 
-from bayesseq.core import graph
+from bayesseq.core import graph, process
 from bayesseq.core.kernel import fingerprint, overload
 from bayesseq.core.ops import Score
 from bayesseq.inference.native import c_function
+
+# Read on import: an upgrade may replace the files under a running process.
+_SOURCES = [*map(fingerprint, (__name__, graph.__name__, process.__name__)), pm.__version__, pytensor.__version__]
 
 
 class Inputs(NamedTuple):
@@ -119,13 +122,7 @@ def density_function(structure: Inputs) -> Any:
 
     slots: list[Any] = []
     _symbolic(structure, slots)
-    sources = [fingerprint(module) for module in (__name__, graph.__name__)]
-    description = (
-        [each.key if isinstance(each, Score) else each for each in structure],
-        sources,
-        pm.__version__,
-        pytensor.__version__,
-    )
+    description = [each.key if isinstance(each, Score) else each for each in structure], _SOURCES
     key = hashlib.sha256(repr(description).encode()).hexdigest()[:32]
     return c_function(density, [np.empty((0,) * each.ndim, each.dtype) for each in slots], key)
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -27,6 +28,24 @@ def test_bounds_are_checked_when_that_is_asked_for():
     index = likelihood.index._replace(entry_node=likelihood.index.entry_node + np.uint32(10**6))
     with pytest.raises(IndexError):
         choice.forward(*map(np.zeros, likelihood.shapes), index)
+
+
+def test_a_kernels_private_copies_are_never_called_from_elsewhere(tmp_path):
+    """A private copy may have lost an unused argument, so a plain numba function must not be linked to it."""
+    (tmp_path / "copies.py").write_text(
+        "import numba, numpy as np\n"
+        "from bayesseq.core.kernel import kernel\n"
+        "from bayesseq.core import choice\n"
+        "from tests.recurrence.cases import CASES\n"
+        "likelihood = CASES['RecurrentMultinomial']().likelihood\n"
+        "arguments = *map(np.zeros, likelihood.shapes), likelihood.index\n"
+        "outer = numba.njit(lambda a, b, index: choice.forward(a, b, index)[0].sum(), cache=True)\n"
+        "assert abs(choice.forward_total(*arguments)[0][0] - outer(*arguments)) < 1e-8\n"
+    )
+    for _ in ("compiles", "loads"):
+        subprocess.run(
+            [sys.executable, "-c", "import copies"], env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True
+        )
 
 
 def test_editing_a_kernel_in_another_file_never_runs_old_code(tmp_path):
