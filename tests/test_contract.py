@@ -129,6 +129,15 @@ def test_at_scores_and_predicts_given_values(model, fit):
     np.testing.assert_allclose(predicted["probability"], np.exp(-predicted["surprise"]))
 
 
+def test_the_later_part_of_a_split_keeps_its_history(model, point):
+    if model.units.name == "session":
+        pytest.skip("whole sessions are scored")
+    later = model.data.split(after=int(np.diff(model.data.starts).min()) // 2)[1]
+    whole, part = point.predict(), point.predict(later)
+    assert 0 < len(part) < len(whole)
+    np.testing.assert_allclose(part["surprise"].iloc[-5:], whole["surprise"].iloc[-5:], rtol=1e-6)
+
+
 def test_simulations_are_seeded_data_sets_that_the_model_accepts(model, fit):
     for simulate in (fit.simulate, lambda *n, **seed: model.simulate(*n, params=one_draw(fit), **seed)):
         first, second = simulate(2, random_seed=3)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, ClassVar
 
+import numpy as np
+
 from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature
 from bayesseq.core.formula import Factor, Term, parse
 from bayesseq.errors import ModelError, suggestion
@@ -86,6 +88,12 @@ class Design:
     @property
     def labels(self) -> list[str]:
         return [coefficient.label for coefficient in self.coefficients]
+
+    def matrix(self, n_rows: int) -> np.ndarray:
+        """Rows by coefficients, where every feature is a column that was read at the rows."""
+        ones = np.ones(n_rows)
+        columns = [np.prod([ones, *(f.payload.array for f in each.features)], axis=0) for each in self.coefficients]
+        return np.reshape(columns, (-1, n_rows)).T.copy()
 
     @property
     def varying(self) -> list[int]:

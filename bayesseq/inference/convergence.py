@@ -39,7 +39,7 @@ class Convergence:
 
 def check_convergence(quantities: Sequence[Labelled], draws: Values, divergences: int) -> Convergence:
     """ArviZ's rank-based diagnostics for every headline quantity, and for the worst of the rest by a quick screen."""
-    from arviz_stats.base import array_stats
+    from bayesseq.inference.diagnostics import array_stats
 
     series, labels, limits = [], [], []
     for quantity in quantities:

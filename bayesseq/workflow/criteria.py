@@ -48,7 +48,7 @@ def _of_point(fit: "Fit") -> Scores:
 
 def _efficiency(fit: "Fit") -> float:
     """The mean effective sample size over the number of draws, which sets the length of the Pareto tail."""
-    from arviz_stats.base import array_stats
+    from bayesseq.inference.diagnostics import array_stats
 
     if fit.shape[0] == 1:
         return 1.0

@@ -14,13 +14,14 @@ from bayesseq.core.priors import Prior
 from bayesseq.errors import ModelError, require_memory
 from bayesseq.inference.curvature import Layout
 from bayesseq.inference.mode import maximise
+from bayesseq.threads import spread
 
 if TYPE_CHECKING:
     from bayesseq.workflow.fit import Fit
 
 N_PARTICLES, MOST_PARTICLES, WANTED_ERROR = 1000, 16_000, 0.05
 N_DESCRIBED = 100  # particles behind ranks and other descriptions
-PROPOSAL_DOF = 10
+PROPOSAL_DOF, DRAWS_AT_ONCE = 10, 100
 
 
 def fitted_positions(fitted: Parameter, parameter: Parameter) -> np.ndarray:
@@ -59,11 +60,8 @@ class Carried:
         require_memory(
             40 * n * self.n_new**2, f"Integrating out {self.n_new:,} new effects", "Hold out smaller groups."
         )
-        mean, factor, dof = (
-            np.zeros((n, self.n_new)),
-            np.zeros((n, self.n_new, self.n_new)),
-            np.full((n, self.n_new), np.inf),
-        )
+        mean, factor = np.zeros((n, self.n_new)), np.zeros((n, self.n_new, self.n_new))
+        dof = np.full(mean.shape, np.inf)
         for p, places in self.new:
             ours = first + np.arange(len(places))
             first += len(places)
@@ -183,7 +181,7 @@ def log_marginal(carried: Carried, rng: np.random.Generator, least: int = 0) -> 
             _, log_ratio, pointwise = _particles(carried, rng).sample(len(carried.model.units), rng)
             log_weights = np.append(log_weights, log_ratio + pointwise.sum(axis=1))
         else:
-            log_weights = np.array([carried.model.pointwise(each).sum() for each in known_arguments(carried)])
+            log_weights = np.array([pointwise.sum() for _, pointwise in known_draws(carried)])
         (estimate, error), n = log_mean(log_weights), len(log_weights)
         if not carried.n_new or (n >= least and (error < WANTED_ERROR or n >= MOST_PARTICLES)):
             return float(estimate), float(error)
@@ -196,10 +194,16 @@ def log_mean(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return logsumexp(log_weights, axis=0) - np.log(n), error
 
 
-def known_arguments(carried: Carried) -> Iterator[Arguments]:
-    """The arguments at every draw, where nothing is new."""
-    for draws in np.array_split(np.arange(carried.fit.n_draws), -(-carried.fit.n_draws // 50)):
-        yield from carried.model.arguments_at_each(carried.values(draws), len(draws))
+def known_draws(carried: Carried) -> Iterator[tuple[Arguments, np.ndarray]]:
+    """The arguments and the pointwise log-likelihood at every draw, where nothing is new."""
+    fit, model = carried.fit, carried.model
+    for first in range(0, fit.n_draws, DRAWS_AT_ONCE):
+        draws = np.arange(first, min(first + DRAWS_AT_ONCE, fit.n_draws))
+        arguments = list(model.arguments_at_each(carried.values(draws), len(draws)))
+        if model is fit.model:  # which may have them already
+            yield from zip(arguments, fit.log_likelihoods(slice(first, draws[-1] + 1), slice(None)), strict=True)
+        else:
+            yield from zip(arguments, spread(model.pointwise, arguments), strict=True)
 
 
 def sequential(

@@ -54,7 +54,7 @@ def _legend(figure: Figure, axes: Axes) -> None:
 
 def plot_traces(fit: Fit, most: int = 6) -> Figure:
     """The chains of the headline parameters with the least effective sample size."""
-    from arviz_stats.base import array_stats
+    from bayesseq.inference.diagnostics import array_stats
 
     draws, labels = by_label(quantities(fit), fit.shown, fit.shape)
     suspects = np.argsort(-screens(draws)[1])[: 4 * most]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesseq.core.contract import Arguments, Contract
 from bayesseq.data.table import Table
+from bayesseq.errors import ModelError
 from bayesseq.workflow import held_out
 from bayesseq.workflow.held_out import Carried
 
@@ -76,6 +77,8 @@ def _table(carried: Carried, rng: np.random.Generator) -> pd.DataFrame:
         pass
     rows = own.pop("row").to_numpy() if "row" in own else model.units.row
     surprise = own.pop("surprise").to_numpy() if "surprise" in own else -log_density
+    if "probability" in own:
+        raise ModelError(f"{type(model).__name__}.predict gives a column 'probability', which is taken. Rename it.")
     own = pd.DataFrame({"probability": np.exp(-surprise), "surprise": surprise}).join(own.reset_index(drop=True))
     given = model.data.main.frame.iloc[rows].reset_index(drop=True)
     given = given.rename(columns={name: f"{name}_input" for name in own})
@@ -88,8 +91,7 @@ def _equally_weighted(carried: Carried, log_density: np.ndarray) -> Iterator[tup
     unseen = ~np.isin(model.data.session_names, carried.fit.model.data.session_names)[model.units.session]
     first = np.where(unseen, np.searchsorted(model.units.session, model.units.session), np.arange(n_units))
     weights, top, total = np.full(n_units, 1 / carried.fit.n_draws), np.full(n_units, -1e300), np.zeros(n_units)
-    for arguments in held_out.known_arguments(carried):
-        joint = model.pointwise(arguments)
+    for arguments, joint in held_out.known_draws(carried):
         if unseen.any():
             running = np.cumsum(np.maximum(joint, -1e8))
             joint = np.where(first < np.arange(n_units), running - running[first] + joint[first], joint)

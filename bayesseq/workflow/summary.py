@@ -45,11 +45,14 @@ def summarise(
 def _posterior(fit: "Fit", chosen: list[Labelled], ci_prob: float | None, most: int | None) -> pd.DataFrame:
     import arviz as az
 
+    from bayesseq.inference.diagnostics import dataarray_stats
+
     draws, labels = by_label(chosen, fit.shown, fit.shape)
     if most and len(labels) > most + 2:
         ends = np.r_[: most // 2 + 1, -(most // 2) - 1 : 0]
         draws, labels = draws[..., ends], [labels[each] for each in ends]
-    with np.errstate(all="ignore"):  # a constant row has no diagnostics
+    # A constant row has no diagnostics.
+    with np.errstate(all="ignore"), az.rc_context({"stats.module": dataarray_stats}):
         table = az.summary(xr.Dataset({"value": (("chain", "draw", "row"), draws)}), ci_prob=ci_prob)
     table.index = pd.Index(labels)
     return table

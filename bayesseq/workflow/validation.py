@@ -136,7 +136,7 @@ def _whole_parts(fit: Fit, carried: held_out.Carried, rng: np.random.Generator) 
         each = (held_out.Carried(fit, fit.model.with_data(model.data.select(part))) for part in parts)
         elpd, error = np.transpose([held_out.log_marginal(part, rng) for part in each])
     else:
-        totals = [np.bincount(part_of, model.pointwise(arguments)) for arguments in held_out.known_arguments(carried)]
+        totals = [np.bincount(part_of, pointwise) for _, pointwise in held_out.known_draws(carried)]
         elpd, error = held_out.log_mean(np.array(totals))
     names = [part[0] if len(part) == 1 else f"{part[0]} and {len(part) - 1} more" for part in parts]
     columns = {"first": [part[0] for part in parts], "n": np.bincount(part_of), "elpd": elpd, "mc_error": error}

@@ -90,18 +90,26 @@ def run_race(name, race, seeds):
     print(
         f"{name}: bayesseq {rate:,.0f} effective draws a second ({seconds:.1f} s, R-hat {r_hat:.3f}, {memory:.2f} GB)"
     )
-    best, counts = 0.0, r_hat < 1.01
-    for workload, engine in race.rivals + race.plain:
-        if not (first := json_from(PEERS / "race.py", workload, engine, "--seed", seeds[0])):
-            continue
-        reports = [first, *(json_from(PEERS / "race.py", workload, engine, "--seed", seed) for seed in seeds[1:])]
-        theirs = np.median([report["min_ess_bulk"] / report["sampling_cpu_s"] for report in reports])
-        line = f"  {workload} in {engine}: {theirs:,.1f} a second, ratio {rate / theirs:.1f}"
+    reports = {
+        (workload, engine): [report]
+        for workload, engine in race.rivals + race.plain
+        if (report := json_from(PEERS / "race.py", workload, engine, "--seed", seeds[0]))
+    }
+    if not reports:
+        return
+
+    def their_rate(rival):
+        return np.median([report["min_ess_bulk"] / report["sampling_cpu_s"] for report in reports[rival]])
+
+    # Rivals take minutes, so only whichever leads gets the other seeds.
+    while len(reports[best := max(reports, key=their_rate)]) < len(seeds):
+        reports[best] += [json_from(PEERS / "race.py", *best, "--seed", seed) for seed in seeds[1:]]
+    counts = r_hat < 1.01
+    for rival, own in reports.items():
+        line = f"  {' in '.join(rival)}: {their_rate(rival):,.2f} a second, from {len(own)} seeds"
         if race.labels:
-            gap = max(disagreement(race, *pair) for pair in zip(runs, reports, strict=True))
+            gap = max(disagreement(race, *pair) for pair in zip(runs, own, strict=False))
             line, counts = f"{line}; means within {gap:.1f} Monte Carlo errors", counts and gap < 4.5
-        print(line, flush=True)
-        best = max(best, theirs)
-    if best:
-        verdict = "met" if rate / best >= race.target else "MISSED"
-        print(f"  {rate / best:.1f} times the best; target {race.target}: {verdict if counts else 'DOES NOT COUNT'}")
+        print(line)
+    verdict = "met" if (ratio := rate / their_rate(best)) >= race.target else "MISSED"
+    print(f"  {ratio:.1f} times the best; target {race.target}: {verdict if counts else 'DOES NOT COUNT'}", flush=True)

@@ -76,7 +76,7 @@ def time_growth(name, make):
     warnings.simplefilter("ignore")
     rows = []
     for factor in (1, 10):
-        fit = make(factor).fit(draws=500, chains=2, cores=1, progressbar=False, random_seed=1)
+        fit = make(factor).fit(cores=1, progressbar=False, random_seed=1)
         steps = fit.statistics["n_steps"].sum() / fit.summary()["ess_bulk"].min()
         rows.append([*gradient_cost(fit.model, next(fit.draws())), steps])
     seconds, memory, steps = np.divide(rows[1], rows[0])

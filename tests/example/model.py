@@ -68,9 +68,8 @@ class Measured(bs.Model):
 
     @cached_property
     def likelihood(self):
-        rows, ones = self.units.row, np.ones(len(self.data.main))
-        columns = [np.prod([ones, *(f.payload.array for f in c.features)], axis=0) for c in self.design.coefficients]
-        statistics, row = np.column_stack(columns)[rows], self.units.session * bool(self.design.pooled)
+        statistics = self.design.matrix(len(self.data.main))[self.units.row]
+        row = self.units.session * bool(self.design.pooled)
 
         def index_of(value):
             return Index(np.array(value, dtype=float), statistics, row, np.array([self.options["power"]]))
