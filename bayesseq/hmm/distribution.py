@@ -10,7 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError
+from bayesseq.errors import ModelError, require_memory
 from bayesseq.hmm.indexing import BLOCK
 from bayesseq.hmm.kernels import chain
 from bayesseq.hmm.kernels.lanes import padded
@@ -83,6 +83,7 @@ def forward(
     sizes = np.asarray(lengths)
     if sizes.ndim != 1 or not len(sizes) or sizes.dtype.kind not in "iu" or sizes.min() < 1:
         raise ModelError("lengths must list each sequence's number of turns, as whole numbers from 1.")
+    require_memory(64 * sizes.sum(dtype=float), "So many turns", "Check lengths.")
     starts, n_sequences, n_turns = np.append(0, np.cumsum(sizes)).astype(np.int64), len(sizes), int(sizes.sum())
     start, moves, emit = (pt.as_tensor(each).astype("float64") for each in (log_initial, log_transition, log_emission))
     if 0 in (start.ndim, emit.ndim) or emit.type.shape[-1] == 0:
@@ -104,6 +105,16 @@ def forward(
     return FORWARD(start, moves.transpose(1, 2, 0), emit, starts, later, row_of.astype(np.uint32))[0]
 
 
+def _in_range(value: Any, support: str) -> Any:
+    """NaN, which the kernels score as -inf, unless all of it lies in the support."""
+    if support == "real":
+        return value
+    inside = pt.all(value > 0) if support == "positive" else pt.all((value >= 0) & (value <= 1))
+    if support == "simplex":
+        inside &= pt.all(abs(value.sum(axis=-1) - 1) < 1e-6)
+    return value * pt.switch(inside, 1.0, np.nan)
+
+
 def absorbing_hmm(name: str, turns: Turns, formula: str = "1", *, params: dict[str, Any], **options: Any) -> Any:
     """Add the conversations of `turns` to the enclosing `pm.Model` as an observed variable.
 
@@ -119,14 +130,16 @@ def absorbing_hmm(name: str, turns: Turns, formula: str = "1", *, params: dict[s
     model = AbsorbingHMM(turns, formula, **options)
     if model.design.pooled or options.get("priors") or options.get("ridge"):
         raise ModelError("Priors and pooling are your own here. Drop them, and give beta a row for each session.")
-    shapes = {p.name: p.shape for p in model.parameters}
+    shapes, supports = {p.name: p.shape for p in model.parameters}, {p.name: p.support for p in model.parameters}
     if set(params) != set(shapes):
         raise ModelError(f"params needs exactly these tensors, with these shapes: {shapes}.")
     tensors = {key: pt.as_tensor(value).astype("float64") for key, value in params.items()}
     if by_session := tensors["beta"].ndim == 2:
         shapes["beta"] = (turns.n_sessions, *shapes["beta"])
     flat = {
-        key: pt.concatenate([_shaped(key, value, shapes[key], f"{shapes[key]}").ravel(), pt.zeros(1)])
+        key: pt.concatenate(
+            [_in_range(_shaped(key, value, shapes[key], f"{shapes[key]}"), supports[key]).ravel(), pt.zeros(1)]
+        )
         for key, value in tensors.items()
     }
     picks = [argument.picks for argument in model.arguments]

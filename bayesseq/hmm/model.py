@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesseq.core import pooling
 from bayesseq.core.contract import Arguments, Statistic, Units
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
@@ -18,14 +17,15 @@ from bayesseq.core.parameters import Argument, Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, listing, require_choice, require_count
-from bayesseq.hmm import checking, indexing, observed, statistics
+from bayesseq.hmm import identification, indexing, observed, prediction, statistics
 from bayesseq.hmm.emissions.binding import bind
 from bayesseq.hmm.emissions.channel import Channel
 from bayesseq.hmm.emissions.counted import Counted
 from bayesseq.hmm.emissions.kinds import Emission, Scores, as_list
 from bayesseq.hmm.fitting import estimation, labels
 from bayesseq.hmm.kernels.index import Index
-from bayesseq.hmm.moves import Moves, Outcomes, Tree, read_outcomes
+from bayesseq.hmm.moves import Moves, Tree, opening_parameters
+from bayesseq.hmm.outcomes import Outcomes, read_outcomes
 from bayesseq.hmm.process import Process
 from bayesseq.hmm.simulation import Simulator
 from bayesseq.hmm.terms import Covariates
@@ -163,7 +163,7 @@ class AbsorbingHMM(Model):
     @cached_property
     def moves(self) -> Moves:
         terms = replace(self.covariates.design, pooled={}) if "unpooled" in self.learned else self.covariates.design
-        return Moves(terms, self.tree, self.learn("lost", lambda: checking.lost_terms(self)))
+        return Moves(terms, self.tree, self.learn("lost", lambda: identification.lost_terms(self)))
 
     @cached_property
     def design(self) -> Design:
@@ -205,25 +205,11 @@ class AbsorbingHMM(Model):
     # The contract.
 
     def identify(self) -> list[str]:
-        return checking.identify(self)
+        return identification.identify(self)
 
     @cached_property
     def default_parameters(self) -> list[Parameter]:
-        n = len(self.states)
-        found = [Parameter("initial", {"state": self.states}, n > 1, prior=Prior("Dirichlet", a=1), support="simplex")]
-        if terms := self.opening.design.coefficients[1:]:
-            found.append(
-                Parameter(
-                    "beta_initial",
-                    {"initial_term": [f"{term.label}:{state}" for term in terms for state in self.states]},
-                    prior=tuple(
-                        Prior("Normal", mu=0, sigma=pooling.COEFFICIENT_SD / t.spread) for t in terms for _ in range(n)
-                    ),
-                    unit=np.repeat([1 / term.magnitude for term in terms], n),
-                    ridge=True,
-                    contrasts=np.repeat(np.arange(len(terms)), n),
-                )
-            )
+        found = opening_parameters(self.states, self.opening.design)
         return [*self.coefficients.parameters, *found, *(p for channel in self.channels for p in channel.parameters)]
 
     @cached_property
@@ -262,7 +248,7 @@ class AbsorbingHMM(Model):
         return self.simulator.draw(arguments, rng)
 
     def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
-        return observed.predict(self, draws)
+        return prediction.predict(self, draws)
 
     def null_log_likelihood(self) -> float:
         """One state and no covariates."""
@@ -303,27 +289,22 @@ class AbsorbingHMM(Model):
 
     def _given(self, params: Any) -> Values:
         """A term's coefficients may also come as a matrix of origins by destinations, against any reference."""
-        if isinstance(params, Mapping):
-            params = checking.spelt_by_label(self, params)
-        return super()._given(params)
+        return super()._given(self.moves.by_label(params) if isinstance(params, Mapping) else params)
 
     def assumptions(self) -> list[str]:
         outcomes, unfinished = self.outcomes, int((self.outcomes.of < 0).sum())
-        kind = "ordered" if outcomes.ordered else "nested" if outcomes.nests else "unordered"
         ending = "ending is a move like any other" if self.tree.absorbing else "a label, with the lengths as given"
         lines = [
             f"states: {listing(self.states, 12)}; a turn's row drives the move out of it, measured against staying",
             *(f"emits: {channel.describe()}" for channel in self.channels),
-            f"outcome ({kind}): {listing(outcomes.levels)}; {ending}; "
-            f"success is {listing(np.array(outcomes.levels)[outcomes.success])}",
+            f"outcome ({outcomes.kind}): {listing(outcomes.levels)}; {ending}; success is {outcomes.successes}",
         ]
         lines += [f"{unfinished:,} sessions are unfinished, and count up to their last turn"] * bool(unfinished)
         lines += [
             f"{term} is left out of the {part}, where it is constant or collinear" for term, part in self.moves.lost
         ]
-        lines += ["in replicates, turns keep their number of words, and other columns stay in place"] * bool(
-            self.channels_of(Counted)
-        )
+        if self.channels_of(Counted):
+            lines.append("in replicates, turns keep their number of words, and other columns stay in place")
         if self.tree.absorbing:
             lines.append("a replicate that outlasts its session repeats those rows, and turn numbers count on")
         return lines

@@ -70,8 +70,7 @@ def plot_trajectories(
     panels[1].set(ylabel="Change since the first turn", title="Movement")
     panels[1].axhline(0, color=GREY, linewidth=0.8)
     panels[0].legend(title=plain(name), frameon=False)
-    success = listing(np.array(model.outcomes.levels)[model.outcomes.success])
-    figure.suptitle(plain(f"P({model.outcomes.column.name} is {success}), {course}"), wrap=True)
+    figure.suptitle(plain(f"P({model.outcomes.column.name} is {model.outcomes.successes}), {course}"), wrap=True)
     return figure
 
 

@@ -56,11 +56,12 @@ def defaults(model: "AbsorbingHMM") -> dict[str, Statistic]:
 
 
 def discrepancies(process: Process) -> dict[str, Any]:
-    """The share of time in each state, and the mean size of a step of the outcome's probability."""
+    """The shares of turns and of last turns in each state, and the mean step of the outcome's probability."""
     model = process.model
     steps = np.abs(np.diff(process.p_outcome(checked_horizon(model, None))))[model.data.position[1:] > 0]
     return {
         "time_in_state": dict(zip(model.states, process.smoothed.mean(axis=0), strict=True)),
+        "last_state": dict(zip(model.states, process.smoothed[model.data.starts[1:] - 1].mean(axis=0), strict=True)),
         "volatility": steps.mean() if len(steps) else np.nan,
     }
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import require_memory
 from bayesseq.inference import geometry, point
@@ -19,6 +20,7 @@ from bayesseq.inference.transport import Transport, whitening
 
 LEAST_INFORMATION = 0.01  # an element on its boundary has none, and is treated as if it had this much
 KRYLOV_DEPTH, N_RANDOM, MOST_EXTRA_AXES, NEGLIGIBLE = 6, 6, 24, 0.3
+UNSOLVED = 1e-4  # of a coordinate's curvature, which conjugate gradients may leave unexplained
 
 
 class Bulk:
@@ -55,7 +57,7 @@ class Bulk:
         for _ in range(min(KRYLOV_DEPTH, (self.mask.sum() - n_known) // N_RANDOM - 1)):
             for _ in range(2):  # twice is enough to be orthogonal
                 block = np.linalg.qr((block - block @ basis.T @ basis).T)[0].T * self.mask
-            image = np.array([self.spread * self.times(self.spread * each) for each in block])
+            image = self.spread * list(threads.spread(self.times, self.spread * block))
             basis, images, block = np.vstack([basis, block]), np.vstack([images, image]), image[-N_RANDOM:]
         sizes, vectors = np.linalg.eigh((basis @ images.T + images @ basis.T) / 2)
         error = np.abs(np.log(sizes := np.maximum(sizes, 1e-3)))
@@ -73,7 +75,7 @@ class Bulk:
         step[coordinate] = STEP * self.unit[coordinate]
         column = self.objective(self.position - step)[1] - self.objective(self.position + step)[1]
         column, shift = column / (2 * step[coordinate]), np.zeros(len(step))
-        enough, direction = 1e-7 * abs(column[coordinate]), self.solve(column)
+        enough, direction = UNSOLVED * abs(column[coordinate]), self.solve(column)
         left = column @ direction
         for _ in range(60):
             if not left > enough or not direction @ (image := self.times(direction)) > 0:
@@ -87,17 +89,20 @@ class Bulk:
     def root(self, head: np.ndarray, *, whole: bool) -> Root:
         """For the coordinates in `head`, with the bulk integrated out. With `whole`, the bulk is its tail."""
         layout = Layout(np.where(self.mask, np.arange(len(head)), -1), head | (self.mask & whole))
-        tail, n = layout.slots.ravel(), len(layout.head)
-        require_memory(24 * n * len(tail), f"The curvature of {len(head):,} parameters", "Use fit('map').")
-        reduced, coupling = np.empty((n, n)), np.empty((len(tail), n))
-        for place, coordinate in enumerate(layout.head.tolist()):
-            shift, column = self._follow(coordinate)
-            reduced[place], coupling[:, place] = column[layout.head], shift[tail]
-        alone = Arrow(Layout(np.full(len(head), -1), head), (reduced + reduced.T) / 2, *_no_tail(n))
+        bulk, n = np.flatnonzero(self.mask), len(layout.head)
+        what = f"The curvature of {n:,} coefficients beside {len(bulk):,} other parameters"
+        require_memory((24 if whole else 4) * n * len(bulk), what, "Use fewer terms or a smaller vocabulary.")
+        reduced, shifts = np.zeros((n, n)), np.empty((n, len(bulk)), float if whole else np.float32)
+        for place, (shift, column) in enumerate(threads.spread(self._follow, layout.head.tolist())):
+            shifts[place], done = shift[bulk], slice(place + 1)
+            # With both coordinates' shifts, what they leave unsolved enters only as a product.
+            curvatures = column[layout.head[done]] - shifts[done] @ column[bulk].astype(shifts.dtype)
+            reduced[place, done] = reduced[done, place] = curvatures
+        alone = Arrow(Layout(np.full(len(head), -1), head), reduced, *_no_tail(n))
         root = alone.damped_root(self.unit)
         if not whole:
             return root
-        return replace(root, layout=layout, blocks=self.spread[tail, None, None], coupling=coupling[:, None])
+        return replace(root, layout=layout, blocks=self.spread[bulk, None, None], coupling=shifts.T[:, None])
 
 
 def _no_tail(n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -99,8 +99,9 @@ def test_the_dashboard():
     assert table.loc[3, "halves"] > 0.98
     assert table.loc[3, "exclusivity"] == pytest.approx((3 * 6 / 8 + 3 / 3 + 1 / 8) / 7, abs=0.02)
     bs.hmm.plot_selection(table).canvas.draw()
-    with pytest.raises(bs.ModelError, match="states="):
-        bs.hmm.select_states(model, [0, 2])
+    for states in ([0, 2], range(1, 10**12)):
+        with pytest.raises(bs.ModelError, match="states="):
+            bs.hmm.select_states(model, states)
 
 
 def test_the_bounds_follow_their_formulas():

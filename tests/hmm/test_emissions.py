@@ -94,6 +94,32 @@ def test_text_is_tokenised_and_the_vocabulary_is_kept():
     np.testing.assert_array_equal(other.counts.toarray()[0], [0, 2, 0])
 
 
+def test_reading_pieces_once_finds_the_words_of_the_whole_text():
+    texts = [
+        "Don't\tstop,  don't",
+        " \u00c9t\u00e9\u00a0\u00e9t\u00e9\nthe 'end'",
+        None,
+        " ",
+        "a-b a_b stop",
+        "THE the",
+    ]
+    turns = bs.Turns(frame(3, 2).assign(text=texts, outcome=[0, 0, 1, 1, 0, 0]))
+    usual, whole = (
+        bs.AbsorbingHMM(turns, states=2, emissions=Tokens(stop_words=["a"], pattern=pattern)).channels[0]
+        for pattern in (Tokens.pattern, f"(?:{Tokens.pattern})")
+    )
+    assert usual.symbols == whole.symbols == ["the", "don't", "stop", "\u00e9t\u00e9", "a_b", "b", "end"]
+    np.testing.assert_array_equal(usual.counts.toarray(), whole.counts.toarray())
+
+
+def test_ids_as_codes_or_as_groups_of_words_are_refused():
+    turns = bs.Turns(frame(2000, 2).assign(line=range(4000)))
+    with pytest.raises(bs.ModelError, match="4,000 different codes, like an id"):
+        bs.AbsorbingHMM(turns, states=2, emissions=Codes("line"))
+    with pytest.raises(bs.ModelError, match="by='line' has 4,000 levels"):
+        bs.AbsorbingHMM(turns, states=2, emissions=Tokens("text", [f"w{n}" for n in range(5000)], by="line"))
+
+
 def test_replicates_keep_alternation_turn_numbers_and_unfinished_sessions():
     table = frame(50, 5).assign(speaker=lambda rows: np.array(["ann", "bo"])[rows["turn"] % 2])
     sessions = pd.DataFrame({"session": range(50), "outcome": [None, *[True, False] * 24, True]})

@@ -11,12 +11,14 @@ from tests.hmm.support import (
     GOING,
     HAZARD,
     SPLIT,
+    WORDS,
     persuasion_model,
     planted,
     reference_frame,
     reference_model,
     reference_params,
     reference_turns,
+    vocabulary,
 )
 
 
@@ -164,6 +166,36 @@ def test_the_checks_pass_on_data_from_the_model(point):
     table = point.check(n=40, random_seed=1).table
     assert {"length[sd]", "outcome_rate[group=1]", "time_in_state[2]", "volatility"} <= set(table.index)
     assert not table["extreme"].any()
+
+
+def test_the_check_finds_sessions_that_close_in_a_state_of_their_own():
+    """Each last turn is moved to the state that succeeds most, which no steady chain of moves would do."""
+    model, _ = planted(0, ending="label", starts=4)
+    frame, rng = model.data.to_frame(), np.random.default_rng(0)
+    last = ~frame["session"].duplicated(keep="last")
+    frame.loc[last, model.emitted] = rng.multinomial(8, vocabulary(3)[2], last.sum())
+    with bs.errors.muted():
+        table = model.refitted_to(bs.Turns(frame)).fit("map", random_seed=1).check(n=40, random_seed=1).table
+    closing = table.filter(regex="^last_state", axis=0)
+    assert closing["extreme"].all() and (closing["observed"] - closing["mean"]).max() > 0.3
+
+
+def test_replicates_succeed_as_often_as_the_likelihood_says():
+    """Turns without words say nothing, so there the trajectories give the exact rate under labels."""
+    frame = pd.concat([reference_frame().assign(id=lambda rows, n=n: rows["id"] + 1000 * n) for n in range(20)])
+    fit = reference_model(reference_turns(frame.assign(**dict.fromkeys(WORDS, 0))), ending="label").at(
+        reference_params()
+    )
+    expected = bs.hmm.trajectories(fit).groupby("id")["p_outcome"].last()
+    won = fit.simulate(random_seed=1).to_frame().groupby("id")["outcome"].last() == "G"
+    for half in (expected < expected.median(), expected >= expected.median()):
+        assert won[half].mean() == pytest.approx(expected[half].mean(), abs=0.02)
+
+
+def test_the_search_is_the_same_on_any_number_of_cores(point):
+    one, two = (point.model.fit("map", cores=cores, random_seed=3) for cores in (1, 2))
+    np.testing.assert_array_equal(one.values["beta"], two.values["beta"])
+    assert one.record["modes"] == two.record["modes"]
 
 
 def test_persuasion_warns_of_its_lengths():

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import log_softmax, softmax
 
 import bayesseq as bs
+from bayesseq.hmm import indexing
 from tests.hmm import oracle
 from tests.hmm.support import CASES, WORDS, reference_frame, reference_model, reference_params, reference_turns
 from tests.support import numerical_gradient
@@ -94,6 +95,25 @@ def test_gradients_match_differences(kind, ending, n_states, size):
 
         expected = numerical_gradient(total, np.zeros(3))
         np.testing.assert_allclose(moves.reshape(3, -1) @ gradient.ravel(), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("n_states", "size"), [(3, 0.3), (5, 0.3), (3, 400.0)])
+def test_blocks_of_sessions_change_nothing(monkeypatch, n_states, size):
+    rng = np.random.default_rng(3)
+    model, _, values = tiny(rng, n_states, "nested", "absorbing", size)
+    monkeypatch.setattr(indexing, "BLOCK", 5)
+    cut, arguments, weights = model.with_data(model.data), model.arguments_at(values), rng.random(len(model.units))
+    assert len(model.index.blocks) == 2 < len(cut.index.blocks)
+    one, many = (bs.hmm.kernels.likelihood.sweep(tuple(arguments), m.index, weights, True) for m in (model, cut))
+    for ours, expected in zip([many[0], *many[1], *many[2:]], [one[0], *one[1], *one[2:]], strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-10)
+    np.testing.assert_allclose(cut.process(values).smoothed, model.process(values).smoothed, atol=1e-10)
+    score, index = cut.likelihood.total
+    total, gradients = score.gradients(arguments, index, np.full(1, 0.5))
+    assert total == pytest.approx(one.pointwise.sum())
+    halved = model.likelihood.score.gradients(arguments, model.index, np.full(len(weights), 0.5))[1]
+    for ours, expected in zip(gradients, halved, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.parametrize("kind", OUTCOMES)
@@ -183,6 +203,57 @@ def test_the_public_op_takes_any_densities_and_impossible_moves(mode):
         function(point[0][:1], point[1])
     with pytest.raises(bs.ModelError, match="log_emission"):
         bs.hmm.forward(start, np.zeros((3, 3)), np.zeros((7, 3)), lengths)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lengths": [3, 0, 2]}, "lengths"),
+        ({"lengths": []}, "lengths"),
+        ({"lengths": [2.0, np.nan]}, "lengths"),
+        ({"lengths": [10**14]}, "lengths"),
+        ({"lengths": [3, 3]}, "log_emission"),
+        ({"log_initial": np.zeros(3)}, "log_initial"),
+        ({"log_initial": np.zeros((3, 2))}, "log_initial"),
+        ({"log_transition": np.zeros((2, 3))}, "log_transition"),
+        ({"log_transition": np.zeros((4, 2, 2))}, "log_transition"),
+        ({"log_ending": np.zeros((1, 2))}, "log_ending"),
+        ({"log_emission": np.zeros((5, 0))}, "states"),
+        ({"rows": [0, 0, -1, 0, 0]}, "rows"),
+        ({"rows": [0, 0, 1, 0, 0]}, "log_transition"),
+    ],
+)
+def test_the_public_op_refuses_what_would_leave_its_arrays(change, message):
+    usual = {"log_initial": np.zeros(2), "log_transition": np.zeros((2, 2)), "log_emission": np.zeros((5, 2))}
+    with pytest.raises(bs.ModelError, match=message):
+        bs.hmm.forward(**usual | {"lengths": [3, 2]} | change).eval(mode=IN_PYTHON)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_the_public_op_scores_a_sequence_without_a_density_as_impossible(bad):
+    emit, half = np.zeros((5, 2)), np.log(np.full((2, 2), 0.5))
+    emit[1] = bad
+    np.testing.assert_allclose(
+        bs.hmm.forward(half[0], half, emit, [3, 2]).eval(mode=IN_PYTHON), [-np.inf, 0], atol=1e-12
+    )
+
+
+def test_the_distribution_refuses_wrong_shapes_and_scores_impossible_parameters():
+    model = reference_model()
+    values = next(model.at(reference_params()).draws())
+    options = {key: model.options[key] for key in ("states", "emissions", "success")}
+
+    def logp(**change):
+        with pm.Model() as own:
+            bs.distributions.AbsorbingHMM("y", model.data, "group + x", params=values | change, **options)
+        return own.compile_logp(mode=IN_PYTHON)({})
+
+    assert logp() == pytest.approx(CASES["absorbing"]["loglik"])
+    assert logp(emission=2 * values["emission"]) == logp(initial=np.array([1.5, -0.25, -0.25])) == -np.inf
+    assert logp(beta=values["beta"] * np.nan) == -np.inf
+    for name, shape in (("beta", (5,)), ("beta", (499, 36)), ("emission", (3, 5)), ("initial", (1, 3))):
+        with pytest.raises(bs.ModelError, match=f"{name} has the wrong shape"):
+            logp(**{name: np.ones(shape)})
 
 
 @pytest.mark.parametrize("by_session", [False, True])

@@ -1,12 +1,13 @@
 """How many states: a dashboard over a range of them."""
 
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, require_count
 from bayesseq.hmm import statistics
@@ -29,7 +30,8 @@ def with_states(model: AbsorbingHMM, n: int) -> AbsorbingHMM:
 
 
 def best_mode(model: AbsorbingHMM, rng: np.random.Generator) -> tuple[Values, Search]:
-    found = Search(model, "map", rng).run()
+    with threads.using(None):
+        found = Search(model, "map", rng).run()
     return found.values(found.modes[0]), found
 
 
@@ -126,8 +128,9 @@ def select_states(
     """
     if not isinstance(model, AbsorbingHMM) or model.named_states:
         raise ModelError("select_states() takes a bs.AbsorbingHMM, such as fit.model, whose states Scores do not fix.")
-    sizes = sorted({require_count("states", n) for n in (states if isinstance(states, Iterable) else [states])})
-    if not sizes or sizes[-1] > MOST_STATES:
+    given = list(islice(states, MOST_STATES + 1)) if isinstance(states, Iterable) else [states]
+    sizes = sorted({require_count("states", n) for n in given})
+    if not sizes or max(sizes[-1], len(given)) > MOST_STATES:
         raise ModelError(f"Give states= as numbers up to {MOST_STATES}, such as range(3, 9).")
     rng = generator(random_seed)
     seed = int(rng.integers(2**32))

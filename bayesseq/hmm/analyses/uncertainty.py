@@ -1,6 +1,7 @@
 """Estimates and intervals of any function of the parameters, for every kind of fit."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,13 +10,16 @@ import pandas as pd
 
 from bayesseq import threads
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, require_memory, require_share
+from bayesseq.errors import ModelError, require_share
+from bayesseq.hmm.fitting.em import Climber
+from bayesseq.hmm.fitting.search import FINE
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.transport import Transport
 from bayesseq.workflow.fit import Fit
 
-N_AROUND = 500
-_AROUND: WeakKeyDictionary[Fit, Fit] = WeakKeyDictionary()
+N_AROUND, N_AT_ONCE = 500, 10  # draws round a point fit
+_APPROXIMATIONS: WeakKeyDictionary[Fit, tuple[Posterior, Transport, np.ndarray]] = WeakKeyDictionary()
 
 
 def model_of(fit: Any) -> AbsorbingHMM:
@@ -31,27 +35,37 @@ def typical(fit: Fit) -> Values:
     return {name: value.mean(axis=(0, 1)) for name, value in fit.values.items()}
 
 
-def _around(fit: Fit) -> Fit:
-    """Draws from the Gaussian approximation, moved to the estimate."""
-    if fit not in _AROUND:
-        posterior = Posterior(fit.model)
-        require_memory(40 * N_AROUND * posterior.size, "Intervals round a point fit", "Use a smaller vocabulary.")
-        estimate = posterior.start(typical(fit))
+def _approximation(fit: Fit) -> tuple[Posterior, Transport, np.ndarray]:
+    """The posterior's Gaussian approximation, and the estimate's position."""
+    if fit not in _APPROXIMATIONS:
+        model, values = model_of(fit), typical(fit)
+        posterior = Posterior(model)
+        estimate = posterior.start(values)
         with threads.using(None):
-            transport = fit.model.find_transport(posterior, estimate)
-        white = np.random.default_rng(0).standard_normal((N_AROUND // 2, posterior.size))
-        positions = transport.positions(np.stack([white, -white], axis=1).reshape(1, N_AROUND, -1))
-        positions += estimate - transport.positions(np.zeros(posterior.size))
-        _AROUND[fit] = Fit.from_values(fit.model, posterior.constrain(positions), {"method": "laplace"})
-    return _AROUND[fit]
+            if not model.design.pooled:  # EM reaches the approximation's centre in far fewer gradients
+                climber = Climber(model, "draws")
+                values = values | climber.values(climber.climb(climber.point(values), FINE)[1])
+            transport = model.find_transport(posterior, posterior.start(values))
+        _APPROXIMATIONS[fit] = posterior, replace(transport, root=None), estimate
+    return _APPROXIMATIONS[fit]
+
+
+def _around(fit: Fit, n: int) -> Iterator[Values]:
+    """Draws in opposite pairs, a few at a time, as a large vocabulary's would not fit in memory."""
+    (posterior, transport, estimate), rng = _approximation(fit), np.random.default_rng(0)
+    shift = estimate - transport.positions(np.zeros(posterior.size))
+    for first in range(0, n, N_AT_ONCE):
+        white = rng.standard_normal((N_AT_ONCE // 2, 1, posterior.size)) * [[1], [-1]]
+        values = posterior.constrain(transport.positions(white.reshape(N_AT_ONCE, -1)) + shift)
+        for number in range(min(N_AT_ONCE, n - first)):
+            yield {name: value[number] for name, value in values.items()}
 
 
 def plausible(fit: Fit, most: int) -> Iterator[Values]:
     """At most so many draws. Given values have none."""
     if fit.method == "at":
         return iter(())
-    source = _around(fit) if fit.is_point else fit
-    return source.draws(range(min(most, N_AROUND)) if fit.is_point else source.spaced(most))
+    return _around(fit, min(most, N_AROUND)) if fit.is_point else fit.draws(fit.spaced(most))
 
 
 def bounds(draws: Any, ci_prob: float, shape: tuple[int, ...]) -> np.ndarray:

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 from scipy.special import gammaln
 
+from bayesseq.core.covariates import MOST_LEVELS
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.data.table import encode
 from bayesseq.errors import ModelError, listing
 from bayesseq.hmm.emissions.channel import Channel
+from bayesseq.hmm.emissions.kinds import WORD
 from bayesseq.hmm.terms import levels_by_turn, spelt_like
 
 CONCENTRATION = 1.1  # just above 1, so that no word is impossible at the posterior mode
-MOST_SYMBOLS, MOST_COUNT = 200_000, 2**24
+MOST_SYMBOLS, MOST_PROBABILITIES, MOST_COUNT = 200_000, 20_000_000, 2**24
 SHARE = "state_share"
 
 
@@ -61,6 +65,11 @@ class Counted(Channel):
             raise ModelError(
                 f"'{self.columns[0]}' has {len(self.symbols):,} different {self.noun}s, and an emission needs from 2 "
                 f"to {MOST_SYMBOLS:,}. Check the column, or change the vocabulary."
+            )
+        if (size := len(self.groups[1]) * len(self.states) * len(self.symbols)) > MOST_PROBABILITIES:
+            raise ModelError(
+                f"by='{self.spec.by}' has {len(self.groups[1]):,} levels, which need {size:,} probabilities, and the "
+                f"limit is {MOST_PROBABILITIES:,}. Group the levels, or use fewer {self.noun}s."
             )
         suffix = self.name.removeprefix("emission")
         coords: dict[str, Any] = {f"emission_group{suffix}": self.groups[1]} if self.spec.by else {}
@@ -127,6 +136,15 @@ class Counted(Channel):
         return self.written(turn, symbol, len(rows))
 
 
+def _pieces(text: pd.Series) -> tuple[list[str], sparse.csr_array]:
+    """What stands between spaces, and how often in each turn. Ordinary words span none, so each piece is read once."""
+    split = pc.ascii_split_whitespace(pa.table({"text": text})[0].combine_chunks())
+    found = split.flatten().dictionary_encode()
+    ones, shape = np.ones(len(found), np.int64), (len(text), len(found.dictionary))
+    used = sparse.csr_array((ones, found.indices.to_numpy(), split.offsets.to_numpy()), shape)
+    return found.dictionary.to_pylist(), used
+
+
 class Words(Counted):
     @cached_property
     def _all_words(self) -> tuple[sparse.csr_array, pd.Index]:
@@ -135,9 +153,13 @@ class Words(Counted):
         text = self.turns.main[self.columns[0]].astype("string").fillna("").str.replace("\u2019", "'")
         stop = self.spec.stop_words
         stop = [word.lower() for word in stop] if isinstance(stop, tuple) else stop
+        pieces, used = (
+            _pieces(text) if self.spec.pattern == WORD else (text, sparse.eye_array(len(text), dtype=np.int64))
+        )
         try:
             vectoriser = CountVectorizer(token_pattern=self.spec.pattern, stop_words=stop)
-            return sparse.csr_array(vectoriser.fit_transform(text)), pd.Index(vectoriser.get_feature_names_out())
+            counts = sparse.csr_array(used @ vectoriser.fit_transform(pieces))
+            return counts, pd.Index(vectoriser.get_feature_names_out())
         except (ValueError, re.error) as error:
             if "empty vocabulary" in str(error):
                 return sparse.csr_array((len(text), 0), dtype=np.int64), pd.Index([], dtype=str)
@@ -169,9 +191,9 @@ class Words(Counted):
         return f"{super().describe()}; the {beyond:.1%} of words beyond the vocabulary are left out{stopped}"
 
     def written(self, turn: np.ndarray, symbol: np.ndarray, n_turns: int) -> dict[str, Any]:
-        words = np.array(self.symbols, dtype=object)[symbol].tolist()
-        edges = np.searchsorted(turn, np.arange(n_turns + 1)).tolist()
-        return {self.columns[0]: [" ".join(words[edges[t] : edges[t + 1]]) for t in range(n_turns)]}
+        edges, words = np.searchsorted(turn, np.arange(n_turns + 1)), pa.array(self.symbols, pa.large_string())
+        turns = pa.LargeListArray.from_arrays(edges, words.take(symbol))
+        return {self.columns[0]: pd.array(pc.binary_join(turns, pa.scalar(" ", pa.large_string())), dtype="str")}
 
 
 class WordCounts(Counted):
@@ -196,7 +218,16 @@ class Categories(Counted):
 
     @cached_property
     def symbols(self) -> list[str]:
-        return self.learn(f"codes:{self.columns[0]}", lambda: encode(self.turns.main[self.columns[0]])[1])
+        return self.learn(f"codes:{self.columns[0]}", self._codes)
+
+    def _codes(self) -> list[str]:
+        codes = self.turns.main.codes(self.columns[0])[1]
+        if len(codes) > min(MOST_LEVELS, max(100, len(self.turns.main) / 3)):
+            raise ModelError(
+                f"'{self.columns[0]}' has {len(codes):,} different codes, like an id or free text. Group them, or "
+                "use bs.hmm.Tokens."
+            )
+        return codes
 
     @cached_property
     def counts(self) -> sparse.csr_array:

@@ -1,4 +1,4 @@
-"""What a state emits. These are plain descriptions; `channels` reads the data for them."""
+"""What a state emits. These are plain descriptions; a `Channel` reads the data for each."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -6,6 +6,8 @@ from typing import Any
 
 from bayesseq.errors import ModelError, require_choice, require_count
 from bayesseq.workflow.saving import saved_option
+
+WORD = r"\w+(?:'\w+)*"
 
 
 def _names(emission: Any, field: str, least: int = 1) -> None:
@@ -45,7 +47,7 @@ class Tokens:
     vocabulary: int | Sequence[str] = 1000
     _: KW_ONLY
     stop_words: str | Sequence[str] | None = None
-    pattern: str = r"\w+(?:'\w+)*"
+    pattern: str = WORD
     background: bool = False
     by: str | None = None
 

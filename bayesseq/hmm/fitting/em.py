@@ -1,8 +1,8 @@
 """Climbing to a mode by EM, accelerated by SQUAREM. It only supplies starts, so it approximates any prior by a
 Normal or by the default, and leaves pooled effects at zero."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -33,7 +33,7 @@ def _prior_numbers(p: Parameter, key: str, default: np.ndarray | float) -> np.nd
     return np.where([isinstance(v, float) for v in found], [v if isinstance(v, float) else 0 for v in found], default)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Regression:
     """Coefficients of multinomial choices. `design` maps each origin's own ones to its terms and branches."""
 
@@ -42,7 +42,6 @@ class Regression:
     mean: np.ndarray
     precision: np.ndarray
     unit: np.ndarray
-    covariance: np.ndarray = field(init=False)
 
     @classmethod
     def of(cls, slots: np.ndarray, mean: np.ndarray, precision: np.ndarray, unit: np.ndarray) -> "Regression":
@@ -50,22 +49,29 @@ class Regression:
         members = np.array([np.unique(each[each >= 0]) for each in by_origin])
         return cls(members, (by_origin[:, :, None] == members[:, None]).astype(float), mean, precision, unit)
 
-    def measure(self, information: np.ndarray) -> None:
+    def covariance(self, information: np.ndarray) -> np.ndarray:
+        """Of each origin's coefficients, from the kernels' information."""
         size = self.design.shape[1]
         information = self.design.mT @ information.reshape(-1, size, size) @ self.design
-        self.covariance = np.linalg.inv(information + self.precision[self.members, None] * np.eye(len(information[0])))
+        return np.linalg.inv(information + self.precision[self.members, None] * np.eye(len(information[0])))
 
     def penalty(self, beta: np.ndarray) -> float:
         return self.precision @ (beta - self.mean) ** 2 / 2
 
-    def step(self, beta: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    def step(self, beta: np.ndarray, slopes: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Newton's, from the gradient by terms, origins and branches, and shortened where it would leap."""
         gradient = np.vecmat(slopes.transpose(1, 0, 2).reshape(len(self.members), -1), self.design)
-        move = np.matvec(self.covariance, gradient - (self.precision * (beta - self.mean))[self.members])
+        move = np.matvec(covariance, gradient - (self.precision * (beta - self.mean))[self.members])
         move /= np.maximum(np.abs(move / self.unit[self.members]).max(axis=1, keepdims=True) / 1.5, 1.0)
         result = beta.copy()
         result[self.members] += move
         return result
+
+
+class Step(NamedTuple):
+    value: float  # the objective where the step began
+    point: np.ndarray  # where it led
+    covariance: np.ndarray | None  # of the moves' coefficients, which later steps may borrow
 
 
 class Climber:
@@ -148,22 +154,24 @@ class Climber:
         # While the states emit alike, the guess is all that tells them apart.
         guided, moves = self.index._replace(scores=np.log(belonging + 1e-3, order="C")), slice(self.slices[1].stop)
         for _ in range(2):
-            point[moves] = self.step(point, index=guided)[1][moves]
-        return self.step(point, index=guided)[1]
+            point[moves] = self.step(point, index=guided).point[moves]
+        return self.step(point, index=guided).point
 
-    def step(self, point: np.ndarray, measure: bool = True, index: Index | None = None) -> tuple[float, np.ndarray]:
-        """The objective at a point, and the next point. Unless told to `measure` it, the last curvature serves."""
+    def step(self, point: np.ndarray, covariance: np.ndarray | None = None, index: Index | None = None) -> Step:
+        """Without the `covariance` of an earlier step, it measures its own."""
         arguments, (first, beta, *_) = self.arguments(point), self.split(point)
-        found = likelihood.sweep(tuple(arguments), index or self.index, np.ones(len(self.index.ending)), measure)
+        weights = np.ones(len(self.index.ending))
+        found = likelihood.sweep(tuple(arguments), index or self.index, weights, covariance is None)
         objective = found.pointwise.sum() - self.moves.penalty(beta)
         if not np.isfinite(objective):
-            return -np.inf, point
-        if measure:
-            self.moves.measure(found.information)
+            return Step(-np.inf, point, covariance)
+        if covariance is None:
+            covariance = self.moves.covariance(found.information)
         first_prior, first = self._opening(found, first, *arguments[:2])
         emission_prior, emission = self._emissions(found, *arguments[3:])
-        pieces = [first, self.moves.step(beta, found.gradients[2][0]), *emission]
-        return float(objective + first_prior + emission_prior), np.concatenate([each.ravel() for each in pieces])
+        pieces = [first, self.moves.step(beta, found.gradients[2][0], covariance), *emission]
+        objective += first_prior + emission_prior
+        return Step(float(objective), np.concatenate([each.ravel() for each in pieces]), covariance)
 
     def _opening(
         self, found: likelihood.Sweep, logits: np.ndarray, initial: np.ndarray, opening: np.ndarray
@@ -175,9 +183,9 @@ class Climber:
         x = self.index.opening_x
         start, information = likelihood.open_with(initial, opening, x)[1], np.zeros((1, *logits.shape, *logits.shape))
         branches.add_information(information, found.firsts[None], start, x, np.array([0, self.n]))
-        self.opening.measure(information)
+        covariance = self.opening.covariance(information)
         slopes = x @ (found.firsts - start[0]).T
-        return -self.opening.penalty(logits.ravel()), self.opening.step(logits.ravel(), slopes[:, None])
+        return -self.opening.penalty(logits.ravel()), self.opening.step(logits.ravel(), slopes[:, None], covariance)
 
     def _emissions(
         self, found: likelihood.Sweep, table: np.ndarray, mean: np.ndarray, sd: np.ndarray, share: np.ndarray
@@ -204,31 +212,26 @@ class Climber:
 
     def climb(self, point: np.ndarray, tolerance: float, best: float = -np.inf) -> tuple[float, np.ndarray]:
         """Until a cycle of three steps gains less than `tolerance`, or far too little to reach the `best` value."""
-        value, once = self.step(point)
-        longest = 2.0
+        once, longest = self.step(point), 2.0
         with np.errstate(all="ignore"):  # a leap may overflow, and is then not taken
             for _ in range(MOST_CYCLES):
-                middle, twice = self.step(once, measure=False)
-                move, bend = once - point, twice - 2 * once + point
+                twice = self.step(once.point, once.covariance)
+                move, bend = once.point - point, twice.point - 2 * once.point + point
                 length = min(max(np.sqrt(move @ move / (bend @ bend + 1e-300)), 1.0), longest)
-                leapt, settled = self.step(point + 2 * length * move + length**2 * bend, measure=False)
-                taken = leapt >= middle - 1.0
-                new_value, further = self.step(settled) if taken else (-np.inf, settled)
-                if new_value >= middle:
-                    longest *= 2 if length == longest else 1
+                leap = self.step(point + 2 * length * move + length**2 * bend, once.covariance)
+                if leap.value >= twice.value - 1.0 and (after := self.step(leap.point)).value >= twice.value:
+                    reached, longest = leap.point, longest * (2 if length == longest else 1)
                 else:
-                    longest, settled = max(length / 2, 1.0), twice
-                    new_value, further = self.step(twice)
-                if not new_value > value:
+                    reached, longest, after = twice.point, max(length / 2, 1.0), self.step(twice.point)
+                if not (gain := after.value - once.value) > 0:
                     break
-                gain, value, point, once = new_value - value, new_value, settled, further
-                if gain < max(tolerance, HOPELESS * (best - value)):
+                point, once = reached, after
+                if gain < max(tolerance, HOPELESS * (best - once.value)):
                     break
-        return value, point
+        return once.value, point
 
     def separated(self, point: np.ndarray) -> np.ndarray:
         """Where `beta` runs off to, at a maximum without a prior on it: +1, -1, or 0."""
-        self.step(point)
         beta, variance = self.split(point)[1], np.zeros(self.shapes[1])
-        variance[self.moves.members] = np.diagonal(self.moves.covariance, axis1=1, axis2=2)
+        variance[self.moves.members] = np.diagonal(np.asarray(self.step(point).covariance), axis1=1, axis2=2)
         return np.sign(beta) * (variance > (SEPARATED_SD * self.moves.unit) ** 2) * (np.abs(beta) > self.moves.unit)

@@ -114,13 +114,9 @@ def find_transport(posterior: Posterior, start: np.ndarray) -> Transport:
 def find_point(posterior: Posterior, start: np.ndarray, *, prior: bool, fixed: np.ndarray) -> point.Point:
     """Faint penalties keep zero probabilities and separated coefficients finite."""
     model: Any = posterior.model
-    plain, ridge, beta = (
-        posterior.density(prior=prior, jacobian=FAINT_COUNT),
-        np.zeros(len(start)),
-        posterior.coordinates["beta"],
-    )
-    for name in ("beta", "beta_initial") if not prior else ():
-        places = posterior.coordinates.get(name, beta)
+    plain, ridge = posterior.density(prior=prior, jacobian=FAINT_COUNT), np.zeros(len(start))
+    for name in posterior.coordinates.keys() & {"beta", "beta_initial"} if not prior else ():
+        places = posterior.coordinates[name]
         ridge[places] = FAINT_RIDGE / posterior.unit[places] ** 2
 
     def density(position: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,6 +1,7 @@
 """The search for modes: k-means and random starts, then split and merge moves from the best modes."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError
 from bayesseq.hmm.fitting import labels
@@ -34,7 +36,8 @@ class Mode:
 
 class Search:
     def __init__(self, model: "AbsorbingHMM", goal: str, rng: np.random.Generator) -> None:
-        self.full, self.model, self.goal, self.rng = model, model.unpooled, goal, rng
+        self.compared = slice(None, None, -(-len(model.data.main) // MOST_COMPARED))
+        self.model, self.goal, self.rng = model.unpooled, goal, rng
         self.climber, self.n = Climber(self.model, goal), len(model.states)
         # Without pseudo-counts, EM never revives a word that a state has once lost.
         self.scout = Climber(self.model, "map") if goal == "mle" else self.climber
@@ -45,18 +48,18 @@ class Search:
         """With `warm` values, they and a few fresh starts."""
         starts = self.model.options["starts"] if self.n > 1 else 1
         if warm is not None:
-            self._record(*self.climber.climb(self.climber.point(warm), ROUGH), None)
-        for number in range(starts if warm is None else min(N_FRESH, starts)):
-            self._climb(self._guess(number), None)
+            self._record(self._mode(*self.climber.climb(self.climber.point(warm), ROUGH)))
+        for number in range(min(N_FRESH, starts)):  # one by one, so that each knows the best before it
+            self._climb([self._guess(number)])
+        self._climb(map(self._guess, range(N_FRESH, starts if warm is None else 0)))
         if not self.modes:
             raise ModelError("No start gave the data any probability. Check the emissions for extreme values.")
         while warm is None and self.n > 1 and self.n_climbs < 5 * starts and (source := self._to_expand(starts)):
             source.expanded, belonging = True, self._smoothed(source.point)
-            for number in range(max(starts // 4, 1)):
-                self._climb(self._split_and_merge(belonging, number), source)
+            self._climb((self._split_and_merge(belonging, number) for number in range(max(starts // 4, 1))), source)
         near, self.modes = self.near, self.modes[len(self.near) :]
         for mode in near:
-            self._record(*self._polished(mode.point), None, mode.hits)
+            self._record(self._mode(*self._polished(mode.point), mode.hits))
         return self
 
     def _polished(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -78,32 +81,36 @@ class Search:
     def _smoothed(self, point: np.ndarray) -> np.ndarray:
         return Process(self.model, self.climber.arguments(point)).smoothed
 
-    def _climb(self, belonging: np.ndarray, source: Mode | None) -> None:
-        best = self.modes[0].value if self.modes else -np.inf
-        value, point = self.scout.climb(self.scout.from_guess(belonging), ROUGH, self.scouted)
-        self.scouted = max(self.scouted, value)
-        if self.scout is not self.climber:
-            value, point = self.climber.climb(point, ROUGH, best)
-        self.n_climbs += 1
-        self._record(value, point, source)
+    def _mode(self, value: float, point: np.ndarray, hits: int = 1) -> Mode:
+        return Mode(value, point, self._smoothed(point)[self.compared].astype(np.float32), hits)
 
-    def _record(self, value: float, point: np.ndarray, source: Mode | None, hits: int = 1) -> None:
+    def _climb(self, guesses: Iterable[np.ndarray], source: Mode | None = None) -> None:
+        """The climbs of one call know nothing of each other, so that threads change no result."""
+        scouted, best = self.scouted, self.modes[0].value if self.modes else -np.inf
+
+        def climb(belonging: np.ndarray) -> tuple[float, Mode]:
+            found = self.scout.climb(self.scout.from_guess(belonging), ROUGH, scouted)
+            return found[0], self._mode(
+                *found if self.scout is self.climber else self.climber.climb(found[1], ROUGH, best)
+            )
+
+        for value, mode in threads.spread(climb, guesses):
+            self.n_climbs, self.scouted = self.n_climbs + 1, max(self.scouted, value)
+            self._record(mode, source)
+
+    def _record(self, new: Mode, source: Mode | None = None) -> None:
         """A move that leads back to its own `source` is no further evidence for it."""
-        if not np.isfinite(value):
+        if not np.isfinite(new.value):
             return
-        smoothed = self._smoothed(point)
-        smoothed = smoothed[:: -(-len(smoothed) // MOST_COMPARED)].astype(np.float32)
         # Climbs that end far below the best stop sooner, so their values are rougher.
-        level = (
-            mode for mode in self.modes if abs(mode.value - value) < NEAR + (self.modes[0].value - mode.value) / 50
-        )
-        same = next((m for m in level if labels.disagreement(m.smoothed, smoothed) < labels.SAME_MODE), None)
+        level = (m for m in self.modes if abs(m.value - new.value) < NEAR + (self.modes[0].value - m.value) / 50)
+        same = next((m for m in level if labels.disagreement(m.smoothed, new.smoothed) < labels.SAME_MODE), None)
         if same is None:
-            self.modes.append(Mode(value, point, smoothed, hits))
+            self.modes.append(new)
         else:
-            same.hits += hits * (same is not source)
-            if value > same.value:
-                same.value, same.point, same.smoothed = value, point, smoothed
+            same.hits += new.hits * (same is not source)
+            if new.value > same.value:
+                same.value, same.point, same.smoothed = new.value, new.point, new.smoothed
         self.modes.sort(key=lambda mode: -mode.value)
 
     @cached_property
@@ -167,7 +174,7 @@ class Search:
         values = self.climber.values(mode.point)
         if not self.model.named_states:
             best, position = self.modes[0].smoothed, self.model.data.position
-            when = position[:: -(-len(position) // MOST_COMPARED)] @ best / (best.sum(axis=0) + 1e-9)
+            when = position[self.compared] @ best / (best.sum(axis=0) + 1e-9)
             order = labels.matching(best.T @ mode.smoothed) if mode is not self.modes[0] else np.arange(self.n)
             values = labels.relabel(self.model, values, order[np.argsort(when, kind="stable")])
         if self.goal == "mle" and "beta_initial" in values:  # it fixes the first state's at zero

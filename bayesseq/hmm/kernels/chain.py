@@ -228,14 +228,14 @@ def _backward_in_logs(
 
 @kernel
 def sums(steps: np.ndarray, first: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Over each sequence, from its turn `first`."""
+    """Over each sequence, from its turn `first`. What parameters outside their range made NaN becomes -inf."""
     result = np.zeros(len(first))
     for s in range(len(first)):
         # Summed into an array, the order of additions would depend on where the arrays lie in memory.
         running = 0.0
         for t in range(first[s], starts[s + 1]):
             running += steps[t]
-        result[s] = running
+        result[s] = running if running < np.inf else -np.inf
     return result
 
 

@@ -1,8 +1,7 @@
-"""What a model refuses in its formulas, and how given parameter values are read."""
+"""What a model refuses in its formulas, and which terms its data cannot show."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -74,22 +73,3 @@ def lost_terms(model: "AbsorbingHMM") -> list[list[str]]:
             else:
                 lost.append([coefficient.label, part])
     return lost
-
-
-def spelt_by_label(model: "AbsorbingHMM", params: Mapping[str, Any]) -> dict[str, Any]:
-    """Matrices of origins by destinations, keyed by term or within `beta`, as coefficients by label."""
-    terms, (_, *shape) = model.covariates.design.labels, model.moves.slots.shape
-    given, beta = dict(params), params.get("beta", 0)
-    if isinstance(beta, Mapping):
-        given = {key: value for key, value in given.items() if key != "beta"} | dict(beta)
-    elif np.ndim(beta) == 3 and len(np.asarray(beta)) == len(terms):
-        given |= dict(zip(terms, given.pop("beta"), strict=True))
-    for p, term in enumerate(terms):
-        if np.ndim(given.get(term, 0)) == 2:
-            if list(np.shape(given[term])) != shape or np.asarray(given[term]).dtype.kind not in "iuf":
-                raise ModelError(
-                    f"params for '{term}' need numbers, a row for each state and a column for each of "
-                    f"{listing(model.tree.names, 20)}."
-                )
-            given |= model.moves.from_matrix(p, np.asarray(given.pop(term)))
-    return given
