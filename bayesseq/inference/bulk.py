@@ -69,6 +69,13 @@ class Bulk:
         white = self.spread * gradient
         return self.spread * (white + (self.axes @ white * self.stretch * (2 + self.stretch)) @ self.axes)
 
+    def settle(self) -> np.ndarray:
+        """Move to the bulk's own mode. A start can lie on a shoulder so flat that the curvature there is indefinite."""
+        units = np.maximum(self.unit, self.spread)
+        self.position = climb(self.objective, self.position, self.solve, units, 1e-6, 100)[0]
+        self.gradient = self.objective(self.position)[1]
+        return self.position
+
     def _follow(self, coordinate: int) -> tuple[np.ndarray, np.ndarray]:
         """Minus how the bulk's mode moves with another coordinate, and the curvature along that joint move."""
         step = np.zeros(len(self.position))
@@ -121,13 +128,13 @@ def _polished(
     """The mode, and the curvature within a twentieth of a nat of it."""
     for _ in range(8):
         bulk = Bulk(posterior, objective, start, information)
-        root = bulk.root(~bulk.mask & ~fixed, whole=whole)
+        start, root = bulk.settle(), bulk.root(~bulk.mask & ~fixed, whole=whole)
 
         def solve(gradient: np.ndarray, bulk: Bulk = bulk, root: Root = root) -> np.ndarray:
             return root.solve(gradient) - whole * bulk.spread**2 * gradient + bulk.solve(gradient)
 
         start, gain, converged = climb(objective, start, solve, np.maximum(posterior.unit, bulk.spread), 1e-5, 300)
-        if gain < 0.05:
+        if gain < (0.05 if root.exact else 1e-5):
             break
     return start, bulk, root, converged or gain < 1e-3
 
