@@ -49,6 +49,11 @@ def _encode(value: Any) -> Any:
     raise ModelError(f"A {type(value).__name__} among the model's options cannot be saved. Use plain numbers and text.")
 
 
+def _whole(digits: str) -> int | float:
+    """NumPy would keep a longer integer as an object, which no kernel takes."""
+    return int(digits) if abs(float(digits)) < 2**63 else float(digits)
+
+
 def _decode(description: dict[str, Any]) -> Any:
     return OPTION_TYPES[description.pop("__type__")](**description) if "__type__" in description else description
 
@@ -167,7 +172,7 @@ def from_tree(tree: xr.DataTree, file: Path) -> Fit:
     if own.attrs["sha256"] != _checksum(text, tree):
         raise _damaged(file, "its contents do not match their checksum")
     del tree["bayesseq"]
-    saved = json.loads(text, object_hook=_decode)
+    saved = json.loads(text, object_hook=_decode, parse_int=_whole)
     fit = _fit(file, _model(file, saved, own), saved["record"], own, tree)
     # What would fail in a later verb fails now, as damage.
     _ = repr(fit.model), repr(fit.model.data), fit.model.coords, fit.describe(), fit.record["notes"].items()
