@@ -72,6 +72,15 @@ def sweep(
 
 
 @helper
+def _collect(ledger: Ledger, atoms: np.ndarray, d_theta: np.ndarray) -> None:
+    """Steps up and down cancel here. Left apart for long, their sums would drown the curvature of rare terms."""
+    for a, term in enumerate(ledger.atom_term):
+        if term < len(d_theta):
+            d_theta[term] += ledger.atom_step[a] * atoms[a, 1]
+        atoms[a, 1] = 0.0
+
+
+@helper
 def _sweep(
     index: EventIndex,
     s: int,
@@ -91,6 +100,7 @@ def _sweep(
         (RECEIVER, SENDER) if flipped else (SENDER, RECEIVER),
     )
     first_event, log_scale, renewed, begun = index.moments[index.sessions[s, 1], 1], 0.0, 0, False
+    collected = np.int64(0)
     drifting, moved = 0, SENDER | RECEIVER  # sides, as bits
     for t in range(len(terms)):
         drifting |= terms[t, 0]
@@ -112,6 +122,9 @@ def _sweep(
             continue
         if not change_cells(sums, ledger.cells[marks[step, CELLS] : marks[step + 1, CELLS]], atoms):
             return False
+        if marks[step + 1, CELLS] > collected + 4 * len(atoms):
+            _collect(ledger, atoms, d_theta)
+            collected = np.int64(marks[step + 1, CELLS])
 
         afresh = not begun or drifting & inner_part != 0 or (sums.resting and moved != 0)
         if (moved | drifting) & outer_part:
@@ -171,8 +184,6 @@ def _sweep(
             d_theta[t] -= dot(outer[MASS], board.value[board.starts[terms[t, 1], outer_part] :])
     for c in range(marks[-2, CELLS], marks[-1, CELLS]):
         atoms[ledger.cells[c, 1], 1] += sums.settled[ledger.cells[c, 0] >> 16, ledger.cells[c, 0] & 0xFFFF]
-    for a, term in enumerate(ledger.atom_term):
-        if term < len(theta):
-            d_theta[term] += ledger.atom_step[a] * atoms[a, 1]
+    _collect(ledger, atoms, d_theta)
     lifts.pull_back(ledger.rows, ledger.lifts, work, d_theta)
     return True
