@@ -201,14 +201,27 @@ def test_pymc_scores_the_observed_variable(model, fit):
 
 
 @pytest.mark.parametrize("bad", [-7, 10**9, 0.5, np.nan, np.inf])
-def test_a_bad_value_is_refused_or_stays_within_bounds(model, fit, bad):
-    likelihood, arguments = model.likelihood, model.arguments_at(one_draw(fit))
+def test_a_bad_value_is_refused_or_stays_within_bounds(model, bad):
+    likelihood = model.likelihood
+    arguments = model.arguments_at(model.draw_parameters(1, None, np.random.default_rng(0))[0])
     for place in (0, likelihood.value.size // 2, -1):
         value = likelihood.value.astype(type(bad) if likelihood.value.dtype.kind == "i" else float)
         value.flat[place] = bad
         with contextlib.suppress(bs.DataError, bs.ModelError), np.errstate(all="ignore"):
             pointwise = likelihood.score.gradients(arguments, likelihood.index_of(value), np.ones(len(model.units)))[0]
             assert pointwise.shape == (len(model.units),)
+
+
+@pytest.mark.parametrize("size", [np.nan, np.inf, -np.inf, 1e300, -1.0, 0.0])
+def test_any_arguments_stay_within_bounds(model, size):
+    """Samplers try such values. NaN must not become an index."""
+    likelihood = model.likelihood
+    arguments = [np.full(shape, size) for shape in likelihood.shapes]
+    pointwise, gradients = likelihood.score.gradients(arguments, likelihood.index, np.ones(len(model.units)))
+    assert [each.shape for each in (pointwise, *gradients)] == [(len(model.units),), *likelihood.shapes]
+    if likelihood.total:
+        gradients = likelihood.total[0].gradients(arguments, likelihood.total[1], np.ones(1))[1]
+        assert tuple(each.shape for each in gradients) == likelihood.shapes
 
 
 def test_predictive_checks(model, fit):

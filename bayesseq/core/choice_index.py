@@ -7,6 +7,8 @@ from scipy import sparse
 from bayesseq.core.choice import ChoiceIndex
 from bayesseq.errors import ModelError, require_memory
 
+REMEDY = "Check that the candidates are not an id column, and split the data into sessions or group rare ones."
+
 
 def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number among the distinct rows, in order of appearance, and one row of each."""
@@ -29,7 +31,7 @@ class ChoiceIndexBuilder:
         option_set = np.repeat(np.arange(len(option_starts) - 1), np.diff(option_starts))
         self.table_starts = np.append(0, np.diff(self.choice_starts)[option_set].cumsum())  # by option
         self.base = self.table_starts[:-1] - self.choice_starts[option_set]  # an option's place, less its choice
-        require_memory(12 * self.table_starts[-1], "The table of choices by candidates", "Use smaller rosters.")
+        require_memory(12 * self.table_starts[-1], "The table of choices by candidates", REMEDY)
         self.table = np.zeros(self.table_starts[-1], np.uint32)
         self.atoms: list[sparse.csr_array] = []
         self.offsets: list[np.ndarray] = []

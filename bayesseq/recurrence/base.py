@@ -11,7 +11,7 @@ import pandas as pd
 from bayesseq.core import choice
 from bayesseq.core.contract import Arguments, Statistic, Units
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError
+from bayesseq.errors import ModelError, require_memory
 from bayesseq.recurrence import replicates, statistics
 from bayesseq.recurrence.shuffling import shuffle_apart
 from bayesseq.workflow.model import Model
@@ -78,7 +78,9 @@ class TurnModel(Model):
 
     def predict(self, draws: Iterable[tuple[Arguments, np.ndarray]]) -> pd.DataFrame:
         turns, units = self.data, self.units
-        probabilities = np.zeros((len(units), np.diff(turns.seat_starts).max()))
+        shape = len(units), np.diff(turns.seat_starts).max()
+        require_memory(10 * shape[0] * shape[1], "Ranking every candidate", "Predict fewer sessions at a time.")
+        probabilities = np.zeros(shape)
         for arguments, weights in draws:
             self.add_probabilities(arguments, weights, probabilities)
         first = turns.seat_starts[units.session]

@@ -168,10 +168,9 @@ def test_the_sum_alone_agrees_with_the_turns_also_at_extreme_coefficients():
         np.testing.assert_allclose(np.append(*total_slopes), np.append(*slopes), atol=1e-9)
 
 
-@pytest.mark.parametrize("formula", ["lag(1:1000000000)", "recent(1:1000000000)", "holding(1000000000)"])
-def test_a_lag_past_the_limit_is_refused_before_any_work(formula):
-    with pytest.raises(bs.ModelError, match="from 1 to 1,000 turns back"):
-        bs.RecurrentMultinomial(as_turns(*random_meetings()), formula)
+def test_an_id_column_as_the_speaker_is_refused_before_any_table_is_made():
+    with pytest.raises(bs.ModelError, match=r"choices by candidates needs about 1080\.0 GB.*id column"):
+        bs.RecurrentMultinomial(bs.Turns(pd.DataFrame({"speaker": np.arange(300_000)})), "lag(1)")
 
 
 def test_ranks_are_mid_ranks():
