@@ -98,12 +98,14 @@ def _search(
     objective: Objective, position: np.ndarray, value: float, direction: np.ndarray, slope: float, unit: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     length = min(1.0, LONGEST_FIRST_STEP / np.abs(direction / unit).max())
-    rounding, best, shrunk = 1e-13 * (abs(value) + 100), None, False
+    rounding, best, shrunk = 1e-11 * (abs(value) + 100), None, False
     for _ in range(25):
         trial = position + length * direction
         new_value, gradient = objective(trial)
-        floor = value + 1e-4 * length * slope - rounding if best is None else best[1]
-        if new_value >= floor and np.isfinite(new_value) and np.isfinite(new_slope := gradient @ direction):
+        floor = value + 1e-4 * length * slope if best is None else best[1]
+        new_slope = gradient @ direction if np.isfinite(new_value) else np.nan
+        # A sum of a million terms is rounded by more than the last steps gain. There, only the slope can tell.
+        if np.isfinite(new_slope) and new_value >= floor - (rounding if new_slope > -slope / 2 else -rounding):
             best = trial, new_value, gradient
             if shrunk or new_slope < 0.35 * slope:
                 break

@@ -8,6 +8,7 @@ import bayesseq as bs
 from bayesseq import threads
 from bayesseq.inference import blocks
 from bayesseq.inference.curvature import LOOSE, SHARED, Layout, curvature
+from bayesseq.inference.mode import maximise
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.probing import Probed
 from tests.recurrence.samples import meetings
@@ -90,3 +91,16 @@ def test_threads_change_no_digit(probe, monkeypatch):
     probe()
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 0.0)
     pd.testing.assert_frame_equal(*(model().fit("map", cores=n).summary() for n in (1, 3)), check_exact=True)
+
+
+def test_a_search_ends_although_the_value_is_rounded_by_more_than_its_last_steps_gain(quadratic):
+    objective, _, unit = quadratic
+    rng, calls = np.random.default_rng(0), []
+
+    def rounded(x):
+        calls.append(1)
+        return objective(x)[0] - 1e6 + rng.normal(0, 1e-6), objective(x)[1]
+
+    mode = maximise(rounded, unit, Layout(np.full(200, LOOSE)), unit, tolerance=1e-12)
+    assert np.abs(mode.position / unit).max() < 1e-5
+    assert len(calls) < 200
