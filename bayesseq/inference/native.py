@@ -10,7 +10,9 @@ from numba.core import cgutils
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from bayesseq.core.kernel import SelfContained, fingerprint, kernel
+from bayesseq.threads import spread
 
+ROWS_A_CALL = 10
 _DOUBLES = types.CPointer(types.float64)
 SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)  # nutpie's
 
@@ -58,6 +60,14 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> None:
         target[i] = source[i]
 
 
+@kernel
+def _fill(function: int, table: np.ndarray, positions: np.ndarray, outputs: np.ndarray) -> None:
+    handle = np.array([function, np.int64(table.ctypes.data)])
+    for row in range(len(positions)):
+        table[0] = outputs[row].ctypes.data
+        evaluate(handle, positions[row])
+
+
 def c_function(function: Callable[..., Any], arrays: Sequence[np.ndarray], key: str) -> Any:
     """Compile `function(position, *arrays) -> (gradient, outputs)`, whose first output is the log density.
 
@@ -86,13 +96,12 @@ class Density:
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density and its gradient."""
-        return self._at(self.handle, position)
+        return evaluate(self.handle, np.array(position, dtype=float).reshape(self.size))
 
-    def outputs(self, position: np.ndarray, result: np.ndarray) -> None:
-        """Write all the function's outputs into a contiguous vector of their number."""
-        table = self.table.copy()
-        table[0] = result.ctypes.data
-        self._at(np.array([self.handle[0], table.ctypes.data]), position)
-
-    def _at(self, handle: np.ndarray, position: np.ndarray) -> tuple[float, np.ndarray]:
-        return evaluate(handle, np.array(position, dtype=float).reshape(self.size))
+    def outputs(self, positions: np.ndarray, n_outputs: int) -> np.ndarray:
+        """All the function's outputs at each row of `positions`."""
+        rows = np.require(positions, float, ["C", "W"]).reshape(-1, self.size)
+        result = np.full((len(rows), n_outputs), np.nan)
+        parts = (slice(first, first + ROWS_A_CALL) for first in range(0, len(rows), ROWS_A_CALL))
+        list(spread(lambda part: _fill(self.handle[0], self.table.copy(), rows[part], result[part]), parts))
+        return result

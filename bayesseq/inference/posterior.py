@@ -13,7 +13,6 @@ from bayesseq.errors import ModelError
 from bayesseq.inference import compiled
 from bayesseq.inference.blocks import session_blocks
 from bayesseq.inference.native import Density
-from bayesseq.threads import spread
 
 _UNTRANSFORMED = DISTRIBUTIONS[:5]
 
@@ -89,9 +88,7 @@ class Posterior:
         """The log density, the log-likelihood and the parameters' values, for positions with any leading shape."""
         parameters, leading = self.model.parameters, positions.shape[:-1]
         ends = np.cumsum([2, *(p.size for p in parameters)])
-        outputs, density = np.full((math.prod(leading), ends[-1]), np.nan), self.prior
-        rows = zip(positions.reshape(-1, self.size), outputs, strict=True)
-        list(spread(lambda pair: density.outputs(*pair), rows))
+        outputs = self.prior.outputs(positions, ends[-1])
         pieces = zip(parameters, ends, ends[1:], strict=False)
         values = {p.name: outputs[:, a:b].reshape((*leading, *p.shape)).copy() for p, a, b in pieces}
         return outputs[:, :2].sum(axis=1).reshape(leading), outputs[:, 1].reshape(leading).copy(), values
