@@ -34,7 +34,7 @@ def maximise(
 
     `root`, from the curvature at a point nearby, saves measuring it at the start.
     """
-    if not np.isfinite(objective(position)[0]):
+    if not np.isfinite(value := objective(position)[0]):
         raise ModelError(
             "The model gives the data no probability at its starting values. "
             "Check for priors with too narrow a range, and for covariates of extreme size (use scale())."
@@ -44,7 +44,7 @@ def maximise(
     for _ in range(60):
         if root is not None:
             position, gain, _ = climb(objective, position, root.solve, unit, tolerance / 10, steps)
-            stalls = stalls + 1 if gain < tolerance else 0
+            stalls = stalls + 1 if gain < tolerance + _rounding(value) else 0
         value, gradient = objective(position)
         arrow = curvature(objective, position, rough, unit)
         root = arrow.damped_root(unit)
@@ -94,17 +94,21 @@ def climb(
     return position, value - first_value, False
 
 
+def _rounding(value: float) -> float:
+    """A sum of a million terms is rounded by more than the last steps gain. Within that, only the slope can tell."""
+    return 1e-11 * (abs(value) + 100)
+
+
 def _search(
     objective: Objective, position: np.ndarray, value: float, direction: np.ndarray, slope: float, unit: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     length = min(1.0, LONGEST_FIRST_STEP / np.abs(direction / unit).max())
-    rounding, best, shrunk = 1e-11 * (abs(value) + 100), None, False
+    rounding, best, shrunk = _rounding(value), None, False
     for _ in range(25):
         trial = position + length * direction
         new_value, gradient = objective(trial)
         floor = value + 1e-4 * length * slope if best is None else best[1]
         new_slope = gradient @ direction if np.isfinite(new_value) else np.nan
-        # A sum of a million terms is rounded by more than the last steps gain. There, only the slope can tell.
         if np.isfinite(new_slope) and new_value >= floor - (rounding if new_slope > -slope / 2 else -rounding):
             best = trial, new_value, gradient
             if shrunk or new_slope < 0.35 * slope:

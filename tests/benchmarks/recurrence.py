@@ -70,8 +70,10 @@ def with_gaps():
     return frame.assign(speaker=frame["speaker"].mask(np.random.default_rng(0).random(len(frame)) < 0.05))
 
 
-def growing(n_sessions, n_turns):
-    return of_meetings("lag(1:8) + (lag(2) | session)", meetings(n_sessions, n_turns, 12, 40, 8)[0])
+def growing(n_sessions, n_turns, spread=0.3):
+    frames, truth = meetings(n_sessions, n_turns, 12, 40, 8)
+    template = of_meetings("lag(1:8) + (lag(2) | session)", frames)
+    return template.refitted_to(template.simulate(params=truth | {"sd_session": spread}, random_seed=1))
 
 
 VERBS = {
@@ -103,6 +105,7 @@ SIZES = {
 }
 GROWTH = {
     "turns_sessions": lambda factor: growing(20 * factor, 300),
+    "turns_sessions_no_spread": lambda factor: growing(20 * factor, 300, spread=0.0),
     "turns_length": lambda factor: growing(20, 300 * factor),
 }
 RACES = {

@@ -99,8 +99,8 @@ def test_a_search_ends_although_the_value_is_rounded_by_more_than_its_last_steps
 
     def rounded(x):
         calls.append(1)
-        return objective(x)[0] - 1e6 + rng.normal(0, 1e-6), objective(x)[1]
+        return objective(x)[0] - 1e6 + rng.normal(0, 3e-6), objective(x)[1]
 
-    mode = maximise(rounded, unit, Layout(np.full(200, LOOSE)), unit, tolerance=1e-12)
+    mode = maximise(rounded, unit, Layout(np.full(200, LOOSE)), unit, tolerance=1e-14)
     assert np.abs(mode.position / unit).max() < 1e-5
     assert len(calls) < 200
