@@ -39,7 +39,7 @@ class Expansion:
 
 
 @dataclass(frozen=True, eq=False)
-class Values:
+class ColumnValues:
     """The payload of a covariate: a number for each member of its column's level."""
 
     name: str
@@ -53,7 +53,7 @@ class Values:
 
 
 def covariate(factor: Any, find: Callable[[str], Column], learn: Learn) -> Expansion:
-    """Expand a column, or a function of one, into features whose payloads are `Values`."""
+    """Expand a column, or a function of one, into features whose payloads are `ColumnValues`."""
     if not isinstance(factor, Factor):
         raise ModelError(f"Expected a column's name in the formula, and found {factor!r}. Write it without quotes.")
     if factor.is_call and factor.name == "C":
@@ -65,7 +65,7 @@ def covariate(factor: Any, find: Callable[[str], Column], learn: Learn) -> Expan
         return _categories(find(factor.name), factor.name, None, learn)
     column, numbers = numeric(factor, find, learn)
     spread, magnitude = learn(f"size:{factor}", lambda: _sizes(numbers))
-    return Expansion([Feature(str(factor), Values(column.name, column.level, numbers), spread, magnitude)])
+    return Expansion([Feature(str(factor), ColumnValues(column.name, column.level, numbers), spread, magnitude)])
 
 
 def numeric(factor: Any, find: Callable[[str], Column], learn: Learn) -> tuple[Column, np.ndarray]:
@@ -159,5 +159,7 @@ def _categories(column: Column, name: str, reference: Any, learn: Learn) -> Expa
     if first not in levels:
         raise ModelError(f"'{first}' is not a level of '{name}'. {suggestion(first, levels)}")
     order = sorted(range(len(levels)), key=lambda code: levels[code] != first)
-    features = [Feature(f"{name}[{levels[code]}]", Values(column.name, column.level, codes, code)) for code in order]
+    features = [
+        Feature(f"{name}[{levels[code]}]", ColumnValues(column.name, column.level, codes, code)) for code in order
+    ]
     return Expansion(features, categorical=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesseq.core import choice
 from bayesseq.core.choice_index import ChoiceIndexBuilder, distinct_rows
-from bayesseq.core.covariates import Values
+from bayesseq.core.covariates import ColumnValues
 from bayesseq.core.design import Coefficient, Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.data.turns import Turns
@@ -67,12 +67,14 @@ class History:
     def _products(self, products: list[list[Any]]) -> kernels.Products:
         turns = self.turns
         lengths = (turns.n_seats, len(turns.main), len(turns.main))
-        tables: list[dict[frozenset[str], list[Values]]] = [{frozenset(): []} for _ in lengths]
+        tables: list[dict[frozenset[str], list[ColumnValues]]] = [{frozenset(): []} for _ in lengths]
         columns, windows = np.zeros((len(products), 3), np.int64), []
         for k, features in enumerate(products):
             windows.append([f.payload.window for f in features if isinstance(f.payload, Holding)])
             for j, table in enumerate(tables):
-                own = [f for f in features if isinstance(f.payload, Values) and _TABLE_OF_LEVEL[f.payload.level] == j]
+                own = [
+                    f for f in features if isinstance(f.payload, ColumnValues) and _TABLE_OF_LEVEL[f.payload.level] == j
+                ]
                 table.setdefault(key := frozenset(f.label for f in own), [f.payload for f in own])
                 columns[k, j] = list(table).index(key)
         size = sum(n * len(table) for n, table in zip(lengths, tables, strict=True)) + 3 * lengths[1] * self.n_lagged

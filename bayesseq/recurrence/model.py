@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesseq.core import choice
 from bayesseq.core.contract import Arguments
-from bayesseq.core.covariates import Values
+from bayesseq.core.covariates import ColumnValues
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.core.parameters import Argument, Parameter
@@ -154,7 +154,7 @@ class RecurrentMultinomial(TurnModel):
             f.payload.name: f.payload.level
             for c in self.design.coefficients
             for f in c.features
-            if isinstance(f.payload, Values)
+            if isinstance(f.payload, ColumnValues)
         }
         exogenous = [*self.options["exogenous"], *self._read_at_own_turn()]
         return replicates.column_rules(self.data, levels | dict.fromkeys(exogenous, "exogenous"))

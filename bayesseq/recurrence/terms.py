@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature, Learn, Values, covariate
+from bayesseq.core.covariates import FUNCTIONS, ColumnValues, Expansion, Feature, Learn, covariate
 from bayesseq.core.design import Design, TermTable, make_design
 from bayesseq.core.formula import Factor
 from bayesseq.data.base import Column
@@ -63,7 +63,7 @@ def holding(turns: Turns, window: Any) -> list[Feature]:
 @TERMS.add
 def progress(turns: Turns) -> list[Feature]:
     completed = (turns.position + 1) / turns.full_lengths[turns.session_of]
-    return [Feature("progress()", Values("progress()", "exogenous", completed))]
+    return [Feature("progress()", ColumnValues("progress()", "exogenous", completed))]
 
 
 def register_term(name: str, weights: Callable[..., Mapping[int, float]]) -> None:
@@ -118,6 +118,6 @@ def recurrence_design(
         return replace(expansion, symmetric=not factor.is_call and expansion.features[0].payload.name == "speaker")
 
     def cancels(features: Sequence[Feature]) -> bool:
-        return all(isinstance(f.payload, Values) and f.payload.level != "actor" for f in features)
+        return all(isinstance(f.payload, ColumnValues) and f.payload.level != "actor" for f in features)
 
     return make_design(formula, expand, intercept=False, cancels=cancels, left_out=left_out)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from bayesseq.core.covariates import Expansion, Feature, Values
+from bayesseq.core.covariates import ColumnValues, Expansion, Feature
 from bayesseq.core.design import Design, make_design
 from bayesseq.core.formula import Factor, parse
 from bayesseq.core.priors import Prior
@@ -19,7 +19,7 @@ from bayesseq.relational.terms import expand
 
 
 def _same_for_all(features: Sequence[Feature]) -> bool:
-    return all(isinstance(f.payload, Values) or not f.payload.parts for f in features)
+    return all(isinstance(f.payload, ColumnValues) or not f.payload.parts for f in features)
 
 
 def _design(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesseq.core.covariates import Feature, Values
+from bayesseq.core.covariates import ColumnValues, Feature
 from bayesseq.data.events import Events
 from bayesseq.data.records import Records
 from bayesseq.relational import board as b
@@ -90,7 +90,7 @@ ONE = Statistic(h.GIVEN, (), name="1")
 
 
 def of_senders_alone(features: Sequence[Feature]) -> bool:
-    return all(isinstance(f.payload, Values) or set(f.payload.parts) <= {b.SENDER} for f in features)
+    return all(isinstance(f.payload, ColumnValues) or set(f.payload.parts) <= {b.SENDER} for f in features)
 
 
 def _joint_part(statistics: Sequence[Statistic]) -> int:
@@ -112,7 +112,7 @@ class Program:
         multiplier = np.ones((events.n_sessions, len(every)))
         for position, features in enumerate(every):
             for f in features:
-                multiplier[:, position] *= f.payload.array if isinstance(f.payload, Values) else 1.0
+                multiplier[:, position] *= f.payload.array if isinstance(f.payload, ColumnValues) else 1.0
         self.coefficient_term, self.multiplier = term[: len(products)], multiplier[:, : len(products)].copy()
         self.offset = multiplier[:, len(products) :] @ np.eye(len(distinct))[term[len(products) :]]
 
