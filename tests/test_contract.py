@@ -208,7 +208,7 @@ def test_a_bad_value_is_refused_or_stays_within_bounds(model, bad):
         value = likelihood.value.astype(type(bad) if likelihood.value.dtype.kind == "i" else float)
         value.flat[place] = bad
         with contextlib.suppress(bs.DataError, bs.ModelError), np.errstate(all="ignore"):
-            pointwise = likelihood.score.gradients(arguments, likelihood.index_of(value), np.ones(len(model.units)))[0]
+            pointwise = likelihood.score.gradients(arguments, likelihood.index_for(value), np.ones(len(model.units)))[0]
             assert pointwise.shape == (len(model.units),)
 
 

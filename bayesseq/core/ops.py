@@ -17,9 +17,10 @@ from pytensor.link.numba.dispatch.basic import (
     numba_funcify,
     register_funcify_default_op_cache_key,
 )
+from pytensor.raise_op import CheckAndRaise
 
 from bayesseq.core.kernel import fingerprint, overload
-from bayesseq.errors import ModelError
+from bayesseq.errors import DataError, ModelError
 
 
 class Score(Op):
@@ -128,6 +129,19 @@ def _(op: ScoreGradient, **_: Any) -> Any:
     return gradients if first > 2 else numba.njit(only_gradient)
 
 
+def shaped(what: str, value: Any, shape: tuple[Any, ...], advice: str = "") -> Any:
+    """A float tensor of this shape. Kernels check no bounds, so a size that is not yet known is checked at run time."""
+    tensor, advice = pt.as_tensor(value).astype("float64"), advice or f"It needs {shape}."
+    known = [size if isinstance(size, int | np.integer) else None for size in shape]
+    pairs = list(zip(tensor.type.shape, known, strict=False))
+    if tensor.ndim != len(shape) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ModelError(f"{what} has the wrong shape, {tensor.type.shape}. {advice}")
+    if any(None in pair for pair in pairs):
+        fits = [pt.eq(size, wanted) for size, wanted in zip(tensor.shape, shape, strict=True)]
+        tensor = CheckAndRaise(ModelError, f"{what} has the wrong shape. {advice}")(tensor, *fits)
+    return pt.specify_shape(tensor, shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """The distribution of one data set's scored values."""
@@ -139,6 +153,16 @@ class Likelihood:
     index_of: Callable[[np.ndarray], Any]  # must refuse any value that would take a kernel out of bounds
     draw: Callable[[Sequence[np.ndarray], np.random.Generator], np.ndarray]  # another value, not a data set
     total: tuple[Score, Any] | None = None  # a cheaper Score of the same arguments, and its index, for the sum alone
+
+    def index_for(self, value: np.ndarray) -> Any:
+        """The index of any value that a user may pass."""
+        if value.shape != self.value.shape:
+            raise ModelError(f"The value has shape {value.shape}, and this data set needs {self.value.shape}.")
+        with np.errstate(invalid="ignore"):
+            own = value.astype(self.value.dtype)
+        if not np.array_equal(own, value, equal_nan=True):
+            raise DataError("The value must hold whole numbers, without gaps. Correct it.")
+        return self.index if np.array_equal(own, self.value) else self.index_of(own)
 
     def logp(self, value: Any, *arguments: Any) -> Any:
         return self.score(*arguments, *Index(self)(value, return_list=True), return_list=True)[0]
@@ -152,12 +176,8 @@ class Likelihood:
                 raise ModelError("A sequence likelihood has no batch dimensions. Leave out size= and shape=.")
             return Draw(self)(pm.Uniform.dist(0, 2.0**53), *parameters)
 
-        tensors = []
-        for argument, shape in zip(arguments, self.shapes, strict=True):
-            tensor = pt.as_tensor(argument).astype("float64")
-            if not tensor.type.is_super(pt.TensorType("float64", shape)) and tensor.type.shape != shape:
-                raise ModelError(f"An argument of '{name}' has shape {tensor.type.shape}, and needs {shape}.")
-            tensors.append(pt.specify_shape(tensor, shape))
+        pairs = zip(arguments, self.shapes, strict=True)
+        tensors = [shaped(f"An argument of '{name}'", each, shape) for each, shape in pairs]
         cores = [
             f"({','.join(f'd{a}_{d}' for d in range(len(s)))})" for a, s in enumerate([*self.shapes, self.value.shape])
         ]
@@ -185,11 +205,7 @@ class Index(Op):
         return Apply(self, [pt.as_tensor(value)], outputs)
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        likelihood, (value,) = self.likelihood, inputs
-        if value.shape != likelihood.value.shape:
-            raise ModelError(f"The value has shape {value.shape}, and this data set needs {likelihood.value.shape}.")
-        index = likelihood.index if np.array_equal(value, likelihood.value) else likelihood.index_of(value)
-        for output, result in zip(outputs, index, strict=True):
+        for output, result in zip(outputs, self.likelihood.index_for(inputs[0]), strict=True):
             output[0] = result.copy()
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

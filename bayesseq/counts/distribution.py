@@ -11,6 +11,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from bayesseq.core.ops import shaped
 from bayesseq.counts import guide
 from bayesseq.counts.base import CountModel
 from bayesseq.counts.discounted import PEWMA, PoissonGamma
@@ -26,17 +27,12 @@ def _coefficients(model: CountModel, beta: Any) -> Any:
     labels, n_sessions = model.design.labels, model.data.n_sessions
     tensor = pt.as_tensor(pt.zeros(0) if beta is None else beta).astype("float64")
     shape = (n_sessions if tensor.ndim == 2 else 1, len(labels))
-    tensor = pt.atleast_2d(tensor)
-    if tensor.ndim > 2 or any(a not in (None, b) for a, b in zip(tensor.type.shape, shape, strict=True)):
-        raise ModelError(f"beta needs a value for each of {labels}, or a row of them for each of {n_sessions} series.")
-    return pt.specify_shape(tensor, shape)
+    advice = f"beta needs a value for each of {labels}, or a row of them for each of {n_sessions} series."
+    return shaped("beta", pt.atleast_2d(tensor), shape, advice)
 
 
 def _vector(name: str, value: Any) -> Any:
-    tensor = pt.atleast_1d(pt.as_tensor(value).astype("float64"))
-    if tensor.type.shape not in ((1,), (None,)):
-        raise ModelError(f"{name} has shape {tensor.type.shape}. Give one number, which all series share.")
-    return pt.specify_shape(tensor, 1)
+    return shaped(name, pt.atleast_1d(pt.as_tensor(value)), (1,), "Give one number, which all series share.")
 
 
 def _observe(name: str, model: CountModel, beta: Any, others: list[Any], kwargs: dict[str, Any]) -> Any:

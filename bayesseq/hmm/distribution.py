@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.raise_op import CheckAndRaise
 
 from bayesseq.core.kernel import kernel
-from bayesseq.core.ops import Score
+from bayesseq.core.ops import Score, shaped
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, require_memory
 from bayesseq.hmm.indexing import BLOCK
@@ -49,17 +48,6 @@ def _backward(
 FORWARD = Score(_forward, _backward, Sequences, arguments=(2, 3, 2), work=(2, 2, 3))
 
 
-def _shaped(name: str, tensor: Any, shape: tuple[Any, ...], meaning: str) -> Any:
-    """Checked now where the shapes are known, and else when the graph runs."""
-    message = f"{name} has the wrong shape. Give {meaning}."
-    known = [size if isinstance(size, int) else None for size in shape]
-    if tensor.ndim != len(shape) or any(
-        None not in (a, b) and a != b for a, b in zip(tensor.type.shape, known, strict=True)
-    ):
-        raise ModelError(message)
-    return CheckAndRaise(ModelError, message)(tensor, *(pt.eq(tensor.shape[axis], n) for axis, n in enumerate(shape)))
-
-
 def forward(
     log_initial: Any, log_transition: Any, log_emission: Any, lengths: Any, *, log_ending: Any = None, rows: Any = None
 ) -> Any:
@@ -89,16 +77,18 @@ def forward(
     if 0 in (start.ndim, emit.ndim) or emit.type.shape[-1] == 0:
         raise ModelError("log_initial and log_emission need a last dimension for the states. Add one.")
     n = emit.type.shape[-1] or emit.shape[-1]
-    emit = _shaped("log_emission", emit, (n_turns, n), f"a row for each of the {n_turns} turns")
-    start = _shaped("log_initial", start, (n_sequences, n)[-start.ndim :], "a value for each state")
+    emit = shaped("log_emission", emit, (n_turns, n), f"Give a row for each of the {n_turns} turns.")
+    start = shaped("log_initial", start, (n_sequences, n)[-start.ndim :], "Give a value for each state.")
     row_of = np.asarray(np.arange(n_turns) * (moves.ndim == 3) if rows is None else rows)
     if row_of.shape != (n_turns,) or row_of.dtype.kind not in "iu" or not 0 <= row_of.min() <= row_of.max() < 2**31:
         raise ModelError(f"rows must give each of the {n_turns} turns the number of its matrix, counting from 0.")
     moves, needed = moves[None] if moves.ndim == 2 else moves, int(row_of.max()) + 1
     moves = moves[:needed] if rows is not None and moves.ndim == 3 else moves
-    moves = _shaped("log_transition", moves, (needed, n, n), "a square matrix, one for each turn, or those in rows=")
+    moves = shaped(
+        "log_transition", moves, (needed, n, n), "Give a square matrix, one for each turn, or those in rows=."
+    )
     if log_ending is not None:
-        ending = _shaped("log_ending", pt.as_tensor(log_ending), (n_sequences, n), "sequences by states")
+        ending = shaped("log_ending", pt.as_tensor(log_ending), (n_sequences, n), "Give sequences by states.")
         emit = emit[starts[1:] - 1].inc(ending)
     start = pt.broadcast_to(start, (n_sequences, n)).T
     later = chain.later_turns(starts, starts[:-1] // BLOCK)
@@ -137,9 +127,7 @@ def absorbing_hmm(name: str, turns: Turns, formula: str = "1", *, params: dict[s
     if by_session := tensors["beta"].ndim == 2:
         shapes["beta"] = (turns.n_sessions, *shapes["beta"])
     flat = {
-        key: pt.concatenate(
-            [_in_range(_shaped(key, value, shapes[key], f"{shapes[key]}"), supports[key]).ravel(), pt.zeros(1)]
-        )
+        key: pt.concatenate([_in_range(shaped(key, value, shapes[key]), supports[key]).ravel(), pt.zeros(1)])
         for key, value in tensors.items()
     }
     picks = [argument.picks for argument in model.arguments]

@@ -4,6 +4,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from bayesseq.core.ops import shaped
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError
 from bayesseq.recurrence.chains import MarkovChain, MixtureTransition
@@ -81,10 +82,5 @@ def mixture_transition(
 
 
 def _shaped(name: str, value: Any, n_sessions: int, n: int, noun: str) -> Any:
-    tensor = pt.as_tensor(value)
-    shape = (n_sessions, n)[-tensor.ndim :]
-    if tensor.ndim not in (1, 2) or any(a not in (None, b) for a, b in zip(tensor.type.shape, shape, strict=True)):
-        raise ModelError(
-            f"{name} has shape {tensor.type.shape}. Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session."
-        )
-    return pt.specify_shape(tensor, shape)
+    shape = (n,) if pt.as_tensor(value).ndim < 2 else (n_sessions, n)
+    return shaped(name, value, shape, f"Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session.")

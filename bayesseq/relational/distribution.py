@@ -5,6 +5,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from bayesseq.core.ops import shaped
 from bayesseq.data.events import Events
 from bayesseq.errors import ModelError
 from bayesseq.relational.base import EventModel
@@ -62,11 +63,5 @@ def _observe(name: str, model: EventModel, beta: Any, options: dict[str, Any]) -
     shape = (model.data.n_sessions if tensor.ndim > 1 else 1, len(model.design.labels))
     likelihood = replace(model.likelihood, shapes=(shape,))
     matrix = tensor if tensor.ndim > 1 else tensor.reshape((1, -1)) if tensor.ndim == 0 else tensor[None]
-    if matrix.ndim != 2 or any(
-        size not in (None, needed) for size, needed in zip(matrix.type.shape, shape, strict=True)
-    ):
-        raise ModelError(
-            f"beta has shape {tensor.type.shape}. Give ({shape[1]},) for {', '.join(model.design.labels)}, "
-            "or a row of those for each session."
-        )
-    return likelihood.observe(name, pt.specify_shape(matrix, shape), **{"observed": likelihood.value} | options)
+    advice = f"Give ({shape[1]},) for {', '.join(model.design.labels)}, or a row of those for each session."
+    return likelihood.observe(name, shaped("beta", matrix, shape, advice), **{"observed": likelihood.value} | options)

@@ -152,7 +152,7 @@ def test_a_shape_that_is_known_only_at_run_time_is_checked_then():
         y = bs.distributions.RecurrentMultinomial("y", turns, "lag(1:2)", beta=beta, observed=None)
     gradient = pytensor.function([beta], pt.grad(pm.logp(y, turns.speaker_of).sum(), beta))
     assert gradient(np.zeros(2)).shape == (2,)
-    with pytest.raises(AssertionError, match="SpecifyShape"):
+    with pytest.raises(bs.ModelError, match=r"beta has the wrong shape. Give \(2,\)"):
         gradient(np.zeros(1))
 
 
