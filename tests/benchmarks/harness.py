@@ -101,9 +101,10 @@ def run_race(name, race, seeds):
     def their_rate(rival):
         return np.median([report["min_ess_bulk"] / report["sampling_cpu_s"] for report in reports[rival]])
 
-    # Rivals take minutes, so only whichever leads gets the other seeds.
-    while len(reports[best := max(reports, key=their_rate)]) < len(seeds):
-        reports[best] += [json_from(PEERS / "race.py", *best, "--seed", seed) for seed in seeds[1:]]
+    # Rivals take minutes, so only those within a seed's luck of the lead get the other seeds.
+    for rival in [each for each in reports if 2 * their_rate(each) > max(map(their_rate, reports))]:
+        reports[rival] += [json_from(PEERS / "race.py", *rival, "--seed", seed) for seed in seeds[1:]]
+    best = max(reports, key=their_rate)
     counts = r_hat < 1.01
     for rival, own in reports.items():
         line = f"  {' in '.join(rival)}: {their_rate(rival):,.2f} a second, from {len(own)} seeds"

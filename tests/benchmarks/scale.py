@@ -5,12 +5,14 @@ A family lists `SIZES = {name: Size(...)}`, run by `./run bench size_NAME`, and 
 sessions, session length or vocabulary. Each runs in a process of its own, which is stopped at the caps.
 """
 
+import gc
 import tempfile
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +43,7 @@ def time_size(name, size):
 
     print(name, flush=True)
     model = timed("model", lambda: size.model(frames))
-    fit = timed("map", lambda: model.fit("map", random_seed=1))
+    fit = timed("map", partial(model.fit, "map", random_seed=1))
     table = fit.summary().loc[list(truth)]
     errors = (table["estimate"] - list(truth.values())) / table["se"]
     print(f"  {model.data.size()}; {len(truth)} true values within {errors.abs().max():.1f} standard errors")
@@ -51,9 +53,11 @@ def time_size(name, size):
         timed("predict", fit.predict)
     except bs.ModelError as refusal:
         print(f"  predict is refused: {refusal}")
-    timed("simulate", lambda: fit.simulate(random_seed=1))
+    timed("simulate", partial(fit.simulate, random_seed=1))
     with tempfile.TemporaryDirectory() as folder:
-        timed("save", lambda: fit.save(Path(folder, "fit.nc")))
+        timed("save", partial(fit.save, Path(folder, "fit.nc")))
+        del fit, model  # or the peak would count two models
+        gc.collect()
         timed("load", lambda: bs.load(Path(folder, "fit.nc")))
 
 

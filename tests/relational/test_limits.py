@@ -56,7 +56,7 @@ def test_wild_coefficients_give_no_probability_and_no_crash(wild, formula, timin
 
 @pytest.mark.parametrize("shape", [(3,), (3, 2), (4, 1), (1, 4, 2), ()])
 def test_coefficients_of_the_wrong_shape_are_refused(shape):
-    with pm.Model(), pytest.raises(bs.ModelError, match="beta has shape"):
+    with pm.Model(), pytest.raises(bs.ModelError, match="beta has the wrong shape"):
         bs.distributions.RelationalEvents("y", small_lessons(), "RRecSnd + PSAB-BA", beta=np.zeros(shape))
 
 

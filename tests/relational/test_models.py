@@ -342,7 +342,7 @@ def test_the_distributions_work_in_a_users_model():
     with pm.Model() as model:
         bs.distributions.RelationalEvents("y", events, "RRecSnd + PSAB-BA", beta=pm.Flat("beta", shape=(4, 2)))
         bs.distributions.ActorOriented("z", events, "1", "RRecSnd", beta=[-1.0, 0.5], timing="interval")
-        with pytest.raises(bs.ModelError, match="beta has shape"):
+        with pytest.raises(bs.ModelError, match="beta has the wrong shape"):
             bs.distributions.RelationalEvents("wrong", events, "RRecSnd", beta=np.zeros(3))
     tie = bs.RelationalEvents(events, "(RRecSnd + PSAB-BA | session)").at({"beta": 0, "beta_session": rows})
     actor = bs.ActorOriented(events, "1", "RRecSnd", timing="interval").at({"beta": [-1.0, 0.5]})
