@@ -173,7 +173,7 @@ def test_wrong_shapes_reach_no_kernel():
     with pytest.raises((bs.ModelError, AssertionError), match=r"wrong length|SpecifyShape"):
         pm.logp(level, value).eval({value: np.zeros(5)}, mode=IN_PYTHON)
     value = pytensor.tensor.lvector()
-    with pytest.raises(bs.ModelError, match="has the wrong shape"):
+    with pytest.raises(bs.ModelError, match="value has shape"):
         pm.logp(y, value).eval({value: np.zeros(5, int), level: np.zeros(58)}, mode=IN_PYTHON)
 
 
