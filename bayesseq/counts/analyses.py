@@ -1,6 +1,7 @@
 """Forecasts, levels and effects of a fitted count model."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesseq.errors import (
     require_share,
     suggestion,
 )
+from bayesseq.threads import spread
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.summary import intervals
 
@@ -161,19 +163,23 @@ def level_table(fit: Fit, names: Sequence[str], ci_prob: float, random_seed: Any
     model: Any = _model_of(fit)
     data, tails = model.data, _tails(ci_prob)
     total = int(np.clip(1e7 / len(data.main), 200, 4000))
-    chosen, (first, second) = fit.spaced(total), generator(random_seed).spawn(2)
-    n = total // len(chosen)
+    n = total // len(chosen := fit.spaced(total))
     require_memory(32 * len(names) * total * len(data.main), "The levels' intervals", "Select fewer series.")
-    pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    for arguments in map(model.arguments_at, fit.draws(chosen)):
-        found = {"filtered": model.filtered_levels(arguments, first, n)} if "filtered" in names else {}
-        found["smoothed"] = model.smoothed_levels(arguments, second, n, drawn=not fit.is_point)
-        found["expected"] = found["smoothed"] * model.multipliers(arguments)
-        for name in names:
-            pieces[name].append(found[name])
+
+    def drawn(batch: tuple[np.ndarray, np.random.Generator]) -> list[dict[str, np.ndarray]]:
+        (first, second), result = batch[1].spawn(2), []
+        for arguments in map(model.arguments_at, fit.draws(batch[0])):
+            found = {"filtered": model.filtered_levels(arguments, first, n)} if "filtered" in names else {}
+            found["smoothed"] = model.smoothed_levels(arguments, second, n, drawn=not fit.is_point)
+            found["expected"] = found["smoothed"] * model.multipliers(arguments)
+            result.append({name: found[name] for name in names})
+        return result
+
+    batches = np.array_split(chosen, 1 + len(chosen) // 50)
+    pieces = list(chain(*spread(drawn, zip(batches, generator(random_seed).spawn(len(batches)), strict=True))))
     table = _keys(data, np.arange(len(data.main))).assign(count=data.counts)
     for name in names:
-        by_row = np.concatenate(pieces.pop(name)).T.copy()
+        by_row = np.concatenate([each.pop(name) for each in pieces]).T.copy()
         table[name] = by_row.mean(axis=1)
         by_row.sort()  # several times quicker than the partitions that `quantile` would need
         table[f"{name}_lower"], table[f"{name}_upper"] = by_row[:, (np.array(tails) * by_row.shape[1]).astype(int)].T

@@ -101,7 +101,7 @@ class Covariates:
 
     def spelling(self, name: str) -> str:
         """One name for a column, whatever its case and whichever column holds the speakers."""
-        found = self.turns.column(name).name
+        found = self.turns.main.find(name) or self.turns.column(name).name
         return "speaker" if found == self.turns.options["speaker"] else found
 
     @cached_property
