@@ -10,7 +10,7 @@ import numpy as np
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
 from bayesseq.recurrence.gibbs import LEAST_LOG, draw_and_add
-from bayesseq.recurrence.kernels import pick
+from bayesseq.recurrence.kernels import pick, step
 
 
 class Roster(NamedTuple):
@@ -31,7 +31,7 @@ class ChainIndex(NamedTuple):
     unit_seat: np.ndarray
 
 
-@kernel
+@step
 def context(roster: Roster, seats: np.ndarray, row: int, component: int, span: int, n_speakers: int) -> int:
     """The matrix's row for the `span` turns that end `component` + 1 turns back, or -1 if a speaker is unknown."""
     code = 0
@@ -60,7 +60,7 @@ def _entry(matrix: np.ndarray, code: int, column: int, fallback: float) -> float
     return matrix[code, column] if column >= 0 else 1 / matrix.shape[1]
 
 
-@kernel
+@step
 def _total(matrix: np.ndarray, roster: Roster, code: int, session: int) -> float:
     total = 0.0
     for seat in range(roster.seat_starts[session], roster.seat_starts[session + 1]):
@@ -147,18 +147,34 @@ def backward(
     return d_weights, gain - cost
 
 
+@step
+def _add_candidates(
+    result: np.ndarray,
+    mixing: np.ndarray,
+    matrix: np.ndarray,
+    roster: Roster,
+    seats: np.ndarray,
+    span: int,
+    session: int,
+    row: int,
+    times: float,
+) -> None:
+    """Add so many `times` the probability of each seat of the session at this row."""
+    first, size = roster.seat_starts[session], roster.seat_starts[session + 1] - roster.seat_starts[session]
+    columns, fallbacks = roster.seat_column, roster.seat_fallback
+    for d in range(len(mixing)):
+        code = context(roster, seats, row, d, span, matrix.shape[1])
+        total, weight = _total(matrix, roster, code, session), times * mixing[d]
+        for o in range(size):
+            result[o] += weight * _share(_entry(matrix, code, columns[first + o], fallbacks[first + o]), total, size)
+
+
 @kernel
 def _candidates(
     weights: np.ndarray, matrix: np.ndarray, roster: Roster, seats: np.ndarray, span: int, session: int, row: int
 ) -> np.ndarray:
-    """The probability of each seat of the session at this row."""
-    first, size = roster.seat_starts[session], roster.seat_starts[session + 1] - roster.seat_starts[session]
-    result, columns, fallbacks = np.zeros(size), roster.seat_column, roster.seat_fallback
-    for d, weight in enumerate(_mixing(weights)):
-        code = context(roster, seats, row, d, span, matrix.shape[1])
-        total = _total(matrix, roster, code, session)
-        for o in range(size):
-            result[o] += weight * _share(_entry(matrix, code, columns[first + o], fallbacks[first + o]), total, size)
+    result = np.zeros(roster.seat_starts[session + 1] - roster.seat_starts[session])
+    _add_candidates(result, _mixing(weights), matrix, roster, seats, span, session, row, 1.0)
     return result
 
 
@@ -174,10 +190,10 @@ def add_probabilities(
     unit_weights: np.ndarray,
     totals: np.ndarray,
 ) -> None:
+    mixing = _mixing(weights)
     for u, row in enumerate(rows):
         if unit_weights[u]:
-            for o, each in enumerate(_candidates(weights, matrix, roster, seats, span, session_of[row], row)):
-                totals[u, o] += unit_weights[u] * each
+            _add_candidates(totals[u], mixing, matrix, roster, seats, span, session_of[row], row, unit_weights[u])
 
 
 @kernel
