@@ -14,9 +14,10 @@ import pytensor
 import pytest
 from matplotlib.figure import Figure
 from pytensor.graph import ancestors
+from pytensor.link.numba.dispatch.basic import numba_funcify
 
 import bayesseq as bs
-from bayesseq.core.ops import Index, Score
+from bayesseq.core.ops import Index, Score, ScoreGradient
 from bayesseq.inference import compiled
 from bayesseq.inference.posterior import Posterior
 
@@ -79,6 +80,13 @@ def test_fit_uses_the_log_density_of_the_built_model(model, fit):
     operations = [type(node.op) for node in both.f.maker.fgraph.apply_nodes]
     assert Index not in operations
     assert operations.count(Score) == 1
+
+
+def test_the_models_ops_have_names_that_pm_sample_can_compile(model):
+    """PyTensor writes each function's name into source code."""
+    for score in (model.likelihood.score, *(model.likelihood.total or ())[:1]):
+        for op in (score, ScoreGradient(score)):
+            assert numba_funcify(op).py_func.__name__.isidentifier()
 
 
 def test_index_is_outside_the_compiled_gradient(model):

@@ -110,8 +110,11 @@ def _(op: Score, **_: Any) -> Any:
         arrays = _plain(inputs)
         return forward(*arrays[:n] + (index_type(*arrays[n:]),))  # noqa: RUF005
 
+    def only_pointwise(*inputs: np.ndarray) -> Any:  # PyTensor writes its name into source, so it is no lambda
+        return with_work(*inputs)[0]
+
     with_work = numba.njit(with_work)
-    return with_work if op.work_ndims else numba.njit(lambda *inputs: with_work(*inputs)[0])
+    return with_work if op.work_ndims else numba.njit(only_pointwise)
 
 
 @register_funcify_default_op_cache_key(ScoreGradient)
