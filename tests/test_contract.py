@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import pytest
 from matplotlib.figure import Figure
 from pytensor.graph import ancestors
-from pytensor.link.numba.dispatch.basic import numba_funcify
 
 import bayesseq as bs
-from bayesseq.core.ops import Index, Score, ScoreGradient
+from bayesseq.core.ops import Index, Score
 from bayesseq.inference import compiled
 from bayesseq.inference.posterior import Posterior
 
@@ -82,11 +82,22 @@ def test_fit_uses_the_log_density_of_the_built_model(model, fit):
     assert operations.count(Score) == 1
 
 
-def test_the_models_ops_have_names_that_pm_sample_can_compile(model):
-    """PyTensor writes each function's name into source code."""
-    for score in (model.likelihood.score, *(model.likelihood.total or ())[:1]):
-        for op in (score, ScoreGradient(score)):
-            assert numba_funcify(op).py_func.__name__.isidentifier()
+def test_the_ops_compile_as_pm_sample_needs_them_and_take_strided_arguments(model, fit):
+    likelihood, values = model.likelihood, model.arguments_at(one_draw(fit))
+    inputs = [pt.tensor(shape=(None,) * each.ndim) for each in values]
+    pointwise = likelihood.score(*inputs, *map(pt.constant, likelihood.index), return_list=True)[0]
+    outputs = [pointwise, *pt.grad(pointwise.sum(), inputs)]
+    compiled_ops = pytensor.function(inputs, outputs, mode=pytensor.compile.Mode("numba", None))
+    found = compiled_ops(*(np.repeat(each, 2, axis=-1)[..., ::2] for each in values))
+    expected = likelihood.score.gradients(values, likelihood.index, np.ones(len(found[0])))
+    for ours, theirs in zip(found, [expected[0], *expected[1]], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_lp_is_the_log_density_of_each_draw(model, fit):
+    posterior = Posterior(model)
+    lp = posterior.full(posterior.unconstrain(one_draw(fit)))[0]
+    assert fit.statistics["lp"][0, 7] == pytest.approx(lp, rel=1e-6)
 
 
 def test_index_is_outside_the_compiled_gradient(model):

@@ -74,6 +74,13 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     return numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
 
 
+# Counting references to arrays can cost more than a short function's work. One that makes and returns none need not.
+in_place = kernel(_nrt=False)
+_FOR_KERNELS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "cache": False}
+helper = kernel(**_FOR_KERNELS)  # in place, and called only by kernels, so it compiles faster
+inlined = kernel(**_FOR_KERNELS, forceinline=True)  # for hot loops, as a call copies every array's description
+
+
 def overload(target: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """numba's `overload`, which would otherwise want the same annotations on the implementation that it returns."""
 

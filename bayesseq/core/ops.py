@@ -19,7 +19,9 @@ from pytensor.link.numba.dispatch.basic import (
 )
 from pytensor.raise_op import CheckAndRaise
 
+from bayesseq.core import linking
 from bayesseq.core.kernel import fingerprint, overload
+from bayesseq.core.vectormath import dot
 from bayesseq.errors import DataError, ModelError
 
 
@@ -29,6 +31,7 @@ class Score(Op):
     `forward(*arguments, index)` returns `(pointwise, *work)`, and `backward(cotangent, *arguments, index, *work)`
     returns a tuple with a gradient for each argument. Both are kernels from one module. Arguments and work arrays
     are C-contiguous float64 with at least one dimension; `arguments` and `work` give their numbers of dimensions.
+    No kernel may change its inputs.
     `index_type` is the class of the index, a named tuple of arrays.
     """
 
@@ -41,7 +44,8 @@ class Score(Op):
             raise ModelError("Score takes the class of the index, and not an instance of it.")
         self.forward, self.backward, self.index_type = forward, backward, index_type
         self.argument_ndims, self.work_ndims = tuple(arguments), tuple(work)
-        self.key = f"{forward.__module__}.{forward.__name__}-{fingerprint(forward.__module__)}-{fingerprint(__name__)}"
+        sources = map(fingerprint, (forward.__module__, __name__, linking.__name__))
+        self.key = "-".join([f"{forward.__module__}.{forward.__name__}", *sources])
 
     def make_node(self, *inputs: Any) -> Apply:
         outputs = [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in (1, *self.work_ndims)]
@@ -66,6 +70,18 @@ class Score(Op):
         pointwise, *work = self.forward(*arguments, index)
         return pointwise, self.backward(weights, *arguments, index, *work)
 
+    def linked(self, index: Sequence[Any]) -> tuple[Any, Any]:
+        """Both kernels as `linking.linked` gives them, for an index with these `dtype`s and `ndim`s."""
+        kind = linking.tuple_type([linking.array_type(each.dtype, each.ndim) for each in index], self.index_type)
+        seeds, arguments, work = (
+            [linking.array_type("float64", ndim) for ndim in ndims]
+            for ndims in ((1,), self.argument_ndims, self.work_ndims)
+        )
+        return (
+            linking.linked(self.forward, (*arguments, kind)),
+            linking.linked(self.backward, (*seeds, *arguments, kind, *work)),
+        )
+
 
 class ScoreGradient(Op):
     __props__ = ("key",)
@@ -89,47 +105,75 @@ class ScoreGradient(Op):
         return shapes[1 : self.index_from]
 
 
-def _plain(arrays: tuple[np.ndarray, ...]) -> Any:
-    """The arrays as C-contiguous and writable in type, so that a kernel is compiled only once."""
+class WeightedSum(Op):
+    """From weights and a Score's inputs: the weighted sum of its units as a vector of one, and then its gradients.
+
+    If all weights are zero, no kernel runs.
+    """
+
+    __props__ = ("key",)
+
+    def __init__(self, score: Score) -> None:
+        self.score, self.key, self.index_from = score, score.key, 1 + len(score.argument_ndims)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [pt.vector(), *(each.type() for each in inputs[1 : self.index_from])])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        raise NotImplementedError("Only the compiled log density holds this Op.")
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[0 < place < self.index_from] * len(node.outputs) for place in range(len(node.inputs))]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        gradients = [cotangents[0][0] * each for each in outputs[1:]]
+        return [disconnected_type(), *gradients, *(disconnected_type() for _ in inputs[self.index_from :])]
 
 
-@overload(_plain)
+def _zeros_like(arrays: tuple[np.ndarray, ...]) -> Any: ...
+
+
+@overload(_zeros_like)
 def _(arrays: Any) -> Any:
-    if all(each.layout == "C" and each.mutable for each in arrays):
+    if not len(arrays):
         return lambda arrays: arrays
-    if arrays[0].layout == "C" and arrays[0].mutable:
-        return lambda arrays: arrays[:1] + _plain(arrays[1:])
-    return lambda arrays: (arrays[0].copy(),) + _plain(arrays[1:])  # noqa: RUF005 (numba cannot unpack here)
+    return lambda arrays: (np.zeros(arrays[0].shape),) + _zeros_like(arrays[1:])  # noqa: RUF005 (numba cannot unpack)
 
 
 @register_funcify_default_op_cache_key(Score)
-def _(op: Score, **_: Any) -> Any:
-    forward, index_type, n = op.forward, op.index_type, len(op.argument_ndims)
-
-    def with_work(*inputs: np.ndarray) -> Any:
-        arrays = _plain(inputs)
-        return forward(*arrays[:n] + (index_type(*arrays[n:]),))  # noqa: RUF005
-
-    def only_pointwise(*inputs: np.ndarray) -> Any:  # PyTensor writes its name into source, so it is no lambda
-        return with_work(*inputs)[0]
-
-    with_work = numba.njit(with_work)
-    return with_work if op.work_ndims else numba.njit(only_pointwise)
+def _(op: Score, node: Apply, **_: Any) -> Any:
+    return _as_outputs(op.linked(node.inputs[len(op.argument_ndims) :])[0], node)
 
 
 @register_funcify_default_op_cache_key(ScoreGradient)
-def _(op: ScoreGradient, **_: Any) -> Any:
-    backward, index_type, first, last = op.score.backward, op.score.index_type, op.index_from, op.work_from
+def _(op: ScoreGradient, node: Apply, **_: Any) -> Any:
+    return _as_outputs(op.score.linked(node.inputs[op.index_from : op.work_from])[1], node)
 
-    def gradients(*inputs: np.ndarray) -> Any:
-        arrays = _plain(inputs)
-        return backward(*arrays[:first] + (index_type(*arrays[first:last]),) + arrays[last:])  # noqa: RUF005
 
-    def only_gradient(*inputs: np.ndarray) -> Any:
-        return gradients(*inputs)[0]
+def _as_outputs(call: Any, node: Apply) -> Any:
+    """PyTensor wants a single output bare. It writes the function's name into source, so neither is a lambda."""
 
-    gradients = numba.njit(gradients)
-    return gradients if first > 2 else numba.njit(only_gradient)
+    def several(*inputs: np.ndarray) -> Any:
+        return call(inputs)
+
+    def single(*inputs: np.ndarray) -> Any:
+        return call(inputs)[0]
+
+    return numba.njit(several if len(node.outputs) > 1 else single)
+
+
+@register_funcify_default_op_cache_key(WeightedSum)
+def _(op: WeightedSum, node: Apply, **_: Any) -> Any:
+    first = op.index_from
+    forward, backward = op.score.linked(node.inputs[first:])
+
+    def weighted_sum(*inputs: np.ndarray) -> Any:
+        if not inputs[0].any():
+            return (np.zeros(1),) + _zeros_like(inputs[1:first])  # noqa: RUF005
+        found = forward(inputs[1:])
+        return (np.full(1, dot(inputs[0], found[0])),) + backward(inputs + found[1:])  # noqa: RUF005
+
+    return numba.njit(weighted_sum)
 
 
 def shaped(what: str, value: Any, shape: tuple[Any, ...], advice: str = "") -> Any:

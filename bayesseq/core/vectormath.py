@@ -1,13 +1,14 @@
-"""`exp` and `log` without branches or calls, so that loops over them compile to SIMD. Good to 2 in the last place.
+"""Arithmetic for kernels, written so that it compiles to SIMD.
 
-The C library's versions are scalar, and would be most of the cost of a gradient.
+`exp` and `log` have no branches or calls, and are good to 2 in the last place. The C library's are scalar, and would be
+most of the cost of a gradient. The loops over vectors compile far faster than numba's array expressions.
 """
 
 import math
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import inlined, kernel
 
 _LN2_HIGH, _LN2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
@@ -57,4 +58,37 @@ def log_of(values: np.ndarray) -> np.ndarray:
     result = np.empty(len(values))
     for i in range(len(values)):
         result[i] = log(values[i])
+    return result
+
+
+@inlined
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        total += first[k] * second[k]
+    return total
+
+
+@inlined
+def add_times(total: np.ndarray, factor: float, values: np.ndarray) -> None:
+    for k in range(len(total)):
+        total[k] += factor * values[k]
+
+
+@inlined
+def fill(array: np.ndarray, value: float) -> None:
+    for k in range(len(array)):
+        array[k] = value
+
+
+@inlined
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    for k in range(len(target)):
+        target[k] = source[k]
+
+
+@kernel
+def times(factor: float, array: np.ndarray) -> np.ndarray:
+    result = np.zeros(array.shape)
+    add_times(result.ravel(), factor, array.ravel())
     return result

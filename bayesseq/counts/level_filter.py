@@ -23,7 +23,7 @@ from bayesseq.counts.special import LOG_ROOT_TWO_PI, excess, rising, shortfall, 
 OF_LOG, OF_LEVEL, DRIFT, LOG_STEP, ETA, LOG_ALPHA, N_INPUTS = 0, 3, 6, 7, 8, 9, 10
 # The columns of the table, after the six that are carried on: the count's log density less `saturated`; the prediction.
 VALUE, MODE, SIGMA, Q, N_COLUMNS = range(6, 11)
-COUNT, FIRST_COUNT, OPENING, FIRST_OPENING = range(4)  # kinds of step; the odd ones start from the first level's prior
+COUNT, OPENING = 0, 2  # kinds of step. Add 1 for one that starts from the first level's prior
 
 DIFFERENCE = 1e-4
 UNSEEN = -1000.0  # a zero with this log mean says nothing, as a missing count does

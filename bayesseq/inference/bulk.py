@@ -16,6 +16,7 @@ from bayesseq.inference import geometry, point
 from bayesseq.inference.curvature import STEP, Arrow, Layout, Objective, Root
 from bayesseq.inference.mode import climb
 from bayesseq.inference.posterior import Posterior
+from bayesseq.inference.probing import curved
 from bayesseq.inference.transport import Transport, whitening
 
 LEAST_INFORMATION = 0.01  # an element on its boundary has none, and is treated as if it had this much
@@ -42,8 +43,7 @@ class Bulk:
 
     def times(self, move: np.ndarray) -> np.ndarray:
         """Minus the Hessian, times a move of the bulk."""
-        step = 1e-5 / np.abs(move / self.unit).max()
-        return (self.gradient - self.objective(self.position + step * move)[1]) / step + self.damping * move
+        return curved(self.objective, self.position, self.gradient, move, self.unit) + self.damping * move
 
     def _exceptions(self, rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The axes along which `spread` is most wrong, by block Lanczos, and how much longer each should be."""
@@ -166,5 +166,5 @@ def find_point(
                 break
         return replace(found, converged=found.converged and gain < 0.01, unmeasured=tuple(information))
     mode, _, root, converged = _polished(posterior, density, start, information, fixed, whole=False)
-    scores, nowhere = (density(mode)[0], float(posterior.evaluate(mode)[1])), np.zeros(len(mode), bool)
+    scores, nowhere = (density(mode)[0], posterior.log_likelihood(mode)), np.zeros(len(mode), bool)
     return point.Point(mode, *scores, root if root.exact else None, nowhere, converged, unmeasured=tuple(information))

@@ -15,7 +15,8 @@ from pytensor.graph import graph_replace, rewrite_graph
 
 from bayesseq.core import graph, process
 from bayesseq.core.kernel import fingerprint, overload
-from bayesseq.core.ops import Score
+from bayesseq.core.linking import Slot
+from bayesseq.core.ops import Score, WeightedSum
 from bayesseq.inference.native import c_function
 
 # Read on import: an upgrade may replace the files under a running process.
@@ -33,20 +34,13 @@ class Inputs(NamedTuple):
     switches: np.ndarray  # 1 or 0 for the priors, and for the Jacobians, of all that is not integrated out
 
 
-class Slot(NamedTuple):
-    """Stands for an array in a structure."""
-
-    dtype: str
-    ndim: int
-
-
 def split(inputs: Any) -> tuple[Any, list[np.ndarray]]:
     """The hashable structure, and the arrays."""
     arrays: list[np.ndarray] = []
 
     def take(array: np.ndarray) -> Slot:
         arrays.append(array)
-        return Slot(array.dtype.name, array.ndim)
+        return Slot.of(array)
 
     return graph.map_arrays(inputs, take), arrays
 
@@ -69,7 +63,7 @@ def free_shape(part: graph.Part) -> tuple[Any, ...]:
 
 
 def density_graph(structure: Inputs) -> tuple[list[Any], list[Any]]:
-    """From the position and the arrays to the gradient and to [log density, log-likelihood, *parameter values]."""
+    """From the position and the arrays to the gradient and to [log density, *parameter values]."""
     tensors: list[Any] = []
     inputs, position = _symbolic(structure, tensors), pt.vector("position")
     with pm.Model(model=None, check_bounds=False) as model:
@@ -77,14 +71,13 @@ def density_graph(structure: Inputs) -> tuple[list[Any], list[Any]]:
     parts = [(variable, part) for variable in inputs.plan.variables for part in variable.parts]
     free = [model[part.name] for _, part in parts]
     values = [model.rvs_to_values[rv] for rv in free]
-    pointwise = inputs.score(*graph.score_arguments(inputs.plan, created), *inputs.index, return_list=True)[0]
+    total = WeightedSum(inputs.score)(inputs.weights, *graph.score_arguments(inputs.plan, created), *inputs.index)[0][0]
     jacobians = [
         transform.log_jac_det(value, *rv.owner.inputs).sum() if (transform := model.rvs_to_transforms[rv]) else 0.0
         for rv, value in zip(free, values, strict=True)
     ]
     named = pt.concatenate([each.ravel() for each in created.values()])
-    pointwise, named, *jacobians = model.replace_rvs_by_values([pointwise, named, *map(pt.as_tensor, jacobians)])
-    total = pt.sum(inputs.weights * pointwise)
+    total, named, *jacobians = model.replace_rvs_by_values([total, named, *map(pt.as_tensor, jacobians)])
     for (variable, _), prior, jacobian in zip(
         parts, model.logp(free, jacobian=False, sum=False), jacobians, strict=True
     ):
@@ -93,7 +86,7 @@ def density_graph(structure: Inputs) -> tuple[list[Any], list[Any]]:
     # Shapes that are spelt in two ways would keep a path's guide apart from its Jacobian, and double its gradient.
     total = rewrite_graph(rewrite_pregrad(total), include=("ShapeOpt", "canonicalize"))
     gradient = pt.concatenate([each.ravel() for each in pt.grad(total, values, disconnected_inputs="ignore")])
-    outputs = [gradient, pt.concatenate([pt.stack([total, pointwise.sum()]), named])]
+    outputs = [gradient, pt.concatenate([total[None], named])]
     pieces = {
         value: position[inputs.bounds[k] : inputs.bounds[k + 1]].reshape(free_shape(part))
         for k, (value, (_, part)) in enumerate(zip(values, parts, strict=True))
@@ -120,6 +113,10 @@ def density_function(structure: Inputs) -> Any:
         function = jitted()
         return lambda *arrays: function(*arrays)
 
+    structure.score.linked(structure.index)
+    for path in filter(None, (each.path for each in structure.plan.variables)):
+        path.law.density.linked(path.series)
+        path.law.guide.linked(path.series)
     slots: list[Any] = []
     _symbolic(structure, slots)
     description = [each.key if isinstance(each, Score) else each for each in structure], _SOURCES

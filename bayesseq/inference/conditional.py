@@ -5,7 +5,7 @@ few speakers, or speakers who attend only once. This one factors the whole preci
 where that is cheap. Rows are kept as a skyline: each from its first element that is not zero, to the diagonal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesseq.core.kernel import fingerprint, kernel
 from bayesseq.core.priors import Prior
+from bayesseq.inference.bending import NO_BENDING, Bending, bend, pull_back, unbend
 from bayesseq.inference.curvature import Arrow, Layout, curvature
 from bayesseq.inference.native import Density, c_function, evaluate
 from bayesseq.inference.posterior import Posterior
@@ -62,11 +63,11 @@ def _solve_transposed(factor: np.ndarray, s: Skyline, vector: np.ndarray) -> np.
 
 
 @kernel
-def _conditional(shifts: np.ndarray, s: Skyline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For these changes in the log scales: each row's r, the Cholesky factor, and the whitened mean."""
-    n, ratios = len(s.first), np.ones(len(shifts) + 1)
-    for k in range(len(shifts)):
-        ratios[k] = np.exp(shifts[k])
+def _conditional(position: np.ndarray, s: Skyline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At this position's scales: each row's r, the Cholesky factor, and the whitened mean."""
+    n, ratios = len(s.first), np.ones(len(s.scales) + 1)
+    for k, i in enumerate(s.scales):
+        ratios[k] = np.exp(position[i] - s.centre[i])
     ratio, factor, inverse, mean = np.empty(n), np.empty(len(s.data)), np.empty(n), np.empty(n)
     for i in range(n):
         ratio[i], row = ratios[s.scale_of[i]], s.base[i]
@@ -82,26 +83,27 @@ def _conditional(shifts: np.ndarray, s: Skyline) -> tuple[np.ndarray, np.ndarray
 
 
 @kernel
-def _forward(white: np.ndarray, s: Skyline) -> tuple[np.ndarray, ...]:
-    position, shifts = s.centre.copy(), np.zeros(len(s.scales))
-    for k in range(len(shifts)):
-        for m in range(len(shifts)):
-            shifts[k] += s.scale_root[k, m] * white[s.scales[m]]
-        position[s.scales[k]] += shifts[k]
-    ratio, factor, mean = _conditional(shifts, s)
+def _forward(white: np.ndarray, s: Skyline, b: Bending) -> tuple[Any, ...]:
+    position = s.centre.copy()
+    for k in range(len(s.scales)):
+        for m in range(len(s.scales)):
+            position[s.scales[k]] += s.scale_root[k, m] * white[s.scales[m]]
+    log_jacobian, bends = bend(position, s.centre, b)
+    ratio, factor, mean = _conditional(position, s)
     moved = mean.copy()
     for i in range(len(moved)):
         moved[i] += white[s.coordinate[i]]
     rows = _solve_transposed(factor, s, moved)
     for i in range(len(rows)):
         position[s.coordinate[i]] = rows[i]
-    return position, ratio, factor, mean, rows
+        log_jacobian -= np.log(factor[s.base[i] + i])
+    return position, log_jacobian, bends, ratio, factor, mean, rows
 
 
 @kernel
 def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    s = Skyline(*arrays)
-    position, ratio, factor, mean, rows = _forward(white, s)
+    s, b = Skyline(*arrays[:11]), Bending(*arrays[11:])
+    position, log_jacobian, bends, ratio, factor, mean, rows = _forward(white, s, b)
     value, gradient = evaluate(handle, position)
     n, d_rows = len(rows), np.empty(len(rows))
     for i in range(n):
@@ -113,7 +115,6 @@ def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> 
         for j in range(s.first[i], i + 1):
             d_factor[np.uint64(s.base[i] + j)] = -rows[i] * d_white[np.uint64(j)] - d_mean[i] * mean[np.uint64(j)]
         d_factor[s.base[i] + i] -= 1.0 / factor[s.base[i] + i]
-        value -= np.log(factor[s.base[i] + i])
     # The factorisation, in reverse.
     for i in range(n - 1, -1, -1):
         row = s.base[i]
@@ -134,19 +135,17 @@ def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> 
         result[s.coordinate[i]] = d_white[i]
         if s.scale_of[i] >= 0:
             gradient[s.scales[s.scale_of[i]]] += d_log_ratio[i]
+    pull_back(gradient, bends, b)
     for k in range(len(s.scales)):
         for m in range(len(s.scales)):
             result[s.scales[m]] += s.scale_root[k, m] * gradient[s.scales[k]]
-    return result, np.full(1, value)
+    return result, np.full(1, value + log_jacobian)
 
 
 @kernel
 def _white(position: np.ndarray, s: Skyline) -> np.ndarray:
     """But for the scales' own coordinates."""
-    shifts, white = np.empty(len(s.scales)), np.zeros(len(position))
-    for k in range(len(shifts)):
-        shifts[k] = position[s.scales[k]] - s.centre[s.scales[k]]
-    _, factor, mean = _conditional(shifts, s)
+    white, (_, factor, mean) = np.zeros(len(position)), _conditional(position, s)
     for i in range(len(mean)):
         white[s.coordinate[i]] -= mean[i]
         for j in range(s.first[i], i + 1):
@@ -158,7 +157,7 @@ def _white(position: np.ndarray, s: Skyline) -> np.ndarray:
 def _function() -> Any:
     whole, real = np.zeros(0, np.int64), np.zeros(0)
     example = Skyline(real, whole, np.zeros((0, 0)), whole, whole, whole, whole, real, real, real, real)
-    return c_function(_transported, [whole, *example], fingerprint(__name__))
+    return c_function(_transported, [whole, *example, *NO_BENDING], fingerprint(__name__))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,20 +165,23 @@ class ConditionalTransport(Transport):
     skyline: Skyline
 
     def density(self, inner: Density) -> Density:
-        return Density(_function(), [inner.handle, *self.skyline], inner.size, inner)
+        return Density(_function(), [inner.handle, *self.skyline, *self.bending], inner.size, inner)
 
     @property
     def log_det(self) -> float:
         return float(np.log(np.diag(self.skyline.scale_root)).sum())
 
-    def to_positions(self, rows: np.ndarray) -> None:
-        for row in rows:
-            row[:] = _forward(row, self.skyline)[0]
+    def move(self, rows: np.ndarray) -> np.ndarray:
+        log_jacobians = np.empty(len(rows))
+        for i, row in enumerate(rows):
+            row[:], log_jacobians[i], *_ = _forward(row, self.skyline, self.bending)
+        return log_jacobians
 
     def whiten(self, positions: np.ndarray) -> np.ndarray:
         s = self.skyline
         white = np.array([_white(np.array(row), s) for row in positions])
-        white[:, s.scales] = np.linalg.solve(s.scale_root, (positions - s.centre)[:, s.scales].T).T
+        unbend(shifts := positions - s.centre, self.bending)
+        white[:, s.scales] = np.linalg.solve(s.scale_root, shifts[:, s.scales].T).T
         return white
 
 
@@ -198,11 +200,12 @@ def sharpened(posterior: Posterior, transport: Transport, *, retry: bool = False
         return transport
     covariance = np.array([root.solve(1.0 * (np.arange(posterior.size) == k))[scales] for k in np.flatnonzero(scales)])
     skyline = _skyline(posterior, transport, layout, np.linalg.cholesky(covariance))
-    return ConditionalTransport(transport.whitening, transport.rescaling, root, skyline=skyline)
+    return ConditionalTransport(**vars(transport), skyline=skyline)
 
 
 def _skyline(posterior: Posterior, transport: Transport, layout: Layout, scale_root: np.ndarray) -> Skyline:
-    centre, scales = transport.positions(np.zeros(posterior.size)), np.flatnonzero(posterior.having("scale"))
+    centre = replace(transport, bending=NO_BENDING).positions(np.zeros(posterior.size))
+    scales = np.flatnonzero(posterior.having("scale"))
     coordinate = np.concatenate([layout.slots[layout.filled], layout.head])
     (block, place), n = np.nonzero(layout.filled), len(coordinate)
     first = np.concatenate([np.arange(len(place)) - place, np.zeros(len(layout.head), np.int64)])

@@ -11,7 +11,18 @@ from bayesseq.inference.probing import Probed
 from bayesseq.threads import spread
 
 STEP = 5e-3  # in sds, for second differences of the gradient
-PROBED_NOISE, PROBED_TOLERANCE = 2.0, 3e-3  # in nats; probes estimate the value and the gradient with different errors
+
+
+class Accuracy(NamedTuple):
+    """What a kind of curvature allows. All but the step are in nats."""
+
+    inner: float  # the tolerance of the inner mode
+    outer: float  # the least of the search over the other coordinates
+    noise: float  # probes estimate the value and the gradient with different errors
+    step: float  # for differences along a log scale
+
+
+EXACT, PROBED = Accuracy(1e-12, 0.0, 0.0, 2e-3), Accuracy(1e-8, 3e-3, 2.0, 2e-2)
 
 
 class Scales(NamedTuple):
@@ -49,14 +60,14 @@ class Marginal:
 
     def __init__(self, joint: Objective, inner: np.ndarray, block: np.ndarray, unit: np.ndarray) -> None:
         self.joint, self.inner, self.unit, self.layout = joint, inner, unit, Layout(block, inner).cheapest()
-        self.noise = PROBED_NOISE * self.layout.loose
+        self.accuracy = PROBED if self.layout.loose else EXACT
         self.best: tuple[Integral, np.ndarray] | None = None  # and its gradient
 
     def integral(self, position: np.ndarray) -> Integral:
-        root, tolerance = None, 1e-8 if self.layout.loose else 1e-12
+        root = None
         if self.best is not None:
             position, root = np.where(self.inner, self.best[0].mode.position, position), self.best[0].mode.root
-        mode = maximise(self.joint, position, self.layout, self.unit, tolerance=tolerance, root=root)
+        mode = maximise(self.joint, position, self.layout, self.unit, tolerance=self.accuracy.inner, root=root)
         covariance: Root | Probed = mode.root
         if self.layout.loose:
             covariance = Probed(self.joint, mode.position, mode.gradient, self.unit, mode.root.diagonal)
@@ -89,7 +100,7 @@ class Marginal:
         step = 1e-4 / max(np.sqrt(abs(bend @ shift)), 1e-8)
         ahead, behind = beside(step * shift)
         gradient = np.where(self.inner, 0.0, mode.gradient + bend + (ahead - behind) / (2 * step))
-        if self.best is None or value > self.best[0].value - 1e-9 - self.noise:
+        if self.best is None or value > self.best[0].value - 1e-9 - self.accuracy.noise:
             self.best = found, gradient
         return value, gradient
 
@@ -112,19 +123,26 @@ class Marginal:
         def solve(gradient: np.ndarray) -> np.ndarray:
             return variance * gradient + (0.0 if others is None else np.where(self.inner, 0.0, others.solve(gradient)))
 
-        unit, tolerance = np.where(scales.free, 0.3, self.unit), max(tolerance, PROBED_TOLERANCE * self.layout.loose)
+        unit = np.where(signed, 0.1, np.where(scales.free, 0.3, self.unit))
+        tolerance, noise = max(tolerance, self.accuracy.outer), self.accuracy.noise
         point = position.copy()
         point[signed] = np.maximum(np.exp(position[signed]) / size, 0.03)  # zero may be a trough, and has no slope
-        point, _, converged = climb(objective, point, solve, np.where(signed, 0.1, unit), tolerance, 200, self.noise)
-        if self.noise:  # the last step counts, and not the highest value
+        point, _, converged = climb(objective, point, solve, unit, tolerance, 200, noise)
+        if noise:  # the last step counts, and not the highest value
             objective(point)
         assert self.best is not None
         return self.best[0], converged
 
+    def drop(self, position: np.ndarray) -> float:
+        """How far the log marginal density lies below that at the best point."""
+        assert self.best is not None
+        start = np.where(self.inner, self.best[0].mode.position, position)
+        return self.best[0].value - self.integral(start).value if np.isfinite(self.joint(start)[0]) else np.inf
+
     def scale_precision(self, directions: np.ndarray) -> np.ndarray:
         """Minus the second derivatives at the best point, along rows that each move one scale by 1."""
         assert self.best is not None
-        best, rows, step = self.best, [], 2e-2 if self.layout.loose else 2e-3
+        best, rows, step = self.best, [], self.accuracy.step
         for direction in directions:
             rows.append(directions @ (best[1] - self(best[0].mode.position + step * direction)[1]) / step)
             self.best = best

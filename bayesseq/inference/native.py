@@ -10,6 +10,7 @@ from numba.core import cgutils
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from bayesseq.core.kernel import SelfContained, fingerprint, kernel
+from bayesseq.core.vectormath import copy_into
 from bayesseq.threads import spread
 
 ROWS_A_CALL = 10
@@ -52,12 +53,6 @@ def evaluate(handle: np.ndarray, position: np.ndarray) -> tuple[float, np.ndarra
     gradient, value = np.empty(len(position)), np.empty(1)
     _call(handle[0], len(position), position.ctypes.data, gradient.ctypes.data, value.ctypes.data, handle[1])
     return value[0], gradient
-
-
-@kernel
-def copy_into(target: np.ndarray, source: np.ndarray) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
 
 
 @kernel

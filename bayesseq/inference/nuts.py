@@ -13,6 +13,7 @@ from bayesseq.threads import n_cores
 STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
+    "lp": "logp",
     "n_steps": "n_steps",
     "step_size": "step_size",
     "tree_depth": "depth",

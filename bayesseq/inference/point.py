@@ -43,7 +43,7 @@ def find_point(
         likelihood = Marginal(posterior.density(prior=False, jacobian=False), integrated, posterior.blocks, unit)
         return replace(point, log_likelihood=likelihood.integral(point.position).value)
     mode = maximise(density, start, Layout(posterior.blocks, ~fixed), unit)
-    log_likelihood = mode.value if plain else float(posterior.evaluate(mode.position)[1])
+    log_likelihood = mode.value if plain else posterior.log_likelihood(mode.position)
     arrow, on_boundary = _held_at_bounds(posterior, mode.arrow)
     root = arrow.damped_root(unit)
     measured = root if root.exact else None

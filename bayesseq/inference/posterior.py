@@ -81,20 +81,19 @@ class Posterior:
 
     @cached_property
     def prior(self) -> Density:
-        """It still gives the log-likelihood among its outputs, and kernels may skip the gradient of a zero weight."""
         return self.density(weights=np.zeros(len(self.model.units)))
 
-    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, Values]:
-        """The log density, the log-likelihood and the parameters' values, for positions with any leading shape."""
-        parameters, leading = self.model.parameters, positions.shape[:-1]
-        ends = np.cumsum([2, *(p.size for p in parameters)])
-        outputs = self.prior.outputs(positions, ends[-1])
-        pieces = zip(parameters, ends, ends[1:], strict=False)
-        values = {p.name: outputs[:, a:b].reshape((*leading, *p.shape)).copy() for p, a, b in pieces}
-        return outputs[:, :2].sum(axis=1).reshape(leading), outputs[:, 1].reshape(leading).copy(), values
+    def log_likelihood(self, position: np.ndarray) -> float:
+        """For a model without effects to integrate out."""
+        return self.density(prior=False, jacobian=False)(position)[0]
 
     def constrain(self, positions: np.ndarray) -> Values:
-        return self.evaluate(positions)[2]
+        """The parameters' values, for positions with any leading shape."""
+        parameters, leading = self.model.parameters, positions.shape[:-1]
+        ends = np.cumsum([1, *(p.size for p in parameters)])
+        outputs = self.prior.outputs(positions, ends[-1])
+        pieces = zip(parameters, ends, ends[1:], strict=False)
+        return {p.name: outputs[:, a:b].reshape((*leading, *p.shape)).copy() for p, a, b in pieces}
 
     @cached_property
     def _plan(self) -> tuple[graph.Blueprint, list[np.ndarray]]:

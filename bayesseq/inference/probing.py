@@ -19,6 +19,14 @@ MOST_STEPS = 300
 LEAST_DIAGONAL = 1e-9  # in units
 
 
+def curved(
+    objective: Objective, position: np.ndarray, gradient: np.ndarray, move: np.ndarray, unit: np.ndarray
+) -> np.ndarray:
+    """Minus the Hessian times a move, from the `gradient` at the position and one more."""
+    step = 1e-5 / max(np.abs(move / unit).max(), 1e-100)
+    return (gradient - objective(position + step * move)[1]) / step
+
+
 @dataclass(frozen=True)
 class Probed:
     """Minus the Hessian in the coordinates whose `width` is not zero. That is 1 / sqrt(diagonal), or near it."""
@@ -47,9 +55,7 @@ class Probed:
 
     def times(self, white: np.ndarray) -> np.ndarray:
         """The product with the curvature that the widths have scaled to a diagonal of about one."""
-        move = self.width * white
-        step = 1e-5 / max(np.abs(move / self.unit).max(), 1e-100)
-        return (self.gradient - self.objective(self.position + step * move)[1]) * self.width / step
+        return self.width * curved(self.objective, self.position, self.gradient, self.width * white, self.unit)
 
     def solve(self, gradient: np.ndarray, tolerance: float = 1e-4) -> np.ndarray:
         """The covariance times a vector."""

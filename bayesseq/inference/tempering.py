@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesseq.core.kernel import kernel
-from bayesseq.inference.native import copy_into, evaluate
+from bayesseq.core.vectormath import copy_into
+from bayesseq.inference.native import evaluate
 from bayesseq.inference.posterior import Posterior
 from bayesseq.inference.transport import Transport
 from bayesseq.progress import progress

@@ -1,7 +1,7 @@
 """A change of variables under which the posterior is close to a standard normal. It stands outside the PyMC graph.
 
-First a linear map whitens. Then each standardised effect is shifted and stretched to its mean and sd given the
-current value of its scale, which removes the funnel whether the data say much about the effect or little.
+First a linear map whitens, and the log scales are bent. Then each standardised effect is shifted and stretched to its
+mean and sd given its scale, which removes the funnel whether the data say much about the effect or little.
 """
 
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesseq import threads
-from bayesseq.core.kernel import fingerprint, kernel
-from bayesseq.core.vectormath import exp, log
+from bayesseq.core.kernel import fingerprint, inlined, kernel
+from bayesseq.core.vectormath import add_times, copy_into, dot, exp, log
+from bayesseq.inference.bending import NO_BENDING, Bending, bend, pull_back, unbend
 from bayesseq.inference.curvature import Root
-from bayesseq.inference.native import Density, c_function, copy_into, evaluate
+from bayesseq.inference.native import Density, c_function, evaluate
 
 
 class Whitening(NamedTuple):
@@ -66,21 +67,7 @@ def whitening(centre: np.ndarray, root: Root | None, spread: np.ndarray) -> Whit
     )
 
 
-@kernel(forceinline=True)
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
-
-
-@kernel(forceinline=True)
-def _add_multiple(total: np.ndarray, factor: float, vector: np.ndarray) -> None:
-    for i in range(len(total)):
-        total[i] += factor * vector[i]
-
-
-@kernel(forceinline=True)
+@inlined
 def _add_product(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     for i in range(len(total)):
         total[i] += a[i] * b[i]
@@ -98,7 +85,7 @@ def _gather(vector: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _lengthen(vector: np.ndarray, w: Whitening) -> np.ndarray:
     result = vector.copy() if len(w.stretch) else vector
     for i in range(len(w.stretch)):
-        _add_multiple(result, w.stretch[i] * _dot(vector, w.axes[i]), w.axes[i])
+        add_times(result, w.stretch[i] * dot(vector, w.axes[i]), w.axes[i])
     return result
 
 
@@ -110,9 +97,9 @@ def _colour(white: np.ndarray, w: Whitening) -> np.ndarray:
     for offset in range(len(w.bands)):
         _add_product(moved[: len(tail) - offset], w.bands[offset], tail[offset:])
     for i in range(len(head)):
-        shift = _dot(w.head_root[i], head)
+        shift = dot(w.head_root[i], head)
         result[w.head[i]] += shift
-        _add_multiple(moved, -shift, w.coupling[i])
+        add_times(moved, -shift, w.coupling[i])
     for i in range(len(tail)):
         result[w.tail[i]] += moved[i]
     return result
@@ -126,7 +113,7 @@ def _colour_gradient(gradient: np.ndarray, w: Whitening) -> np.ndarray:
     for offset in range(len(w.bands)):
         _add_product(d_tail[offset:], w.bands[offset], tail)
     for i in range(len(w.head)):
-        _add_multiple(d_head, gradient[w.head[i]] - _dot(tail, w.coupling[i]), w.head_root[i])
+        add_times(d_head, gradient[w.head[i]] - dot(tail, w.coupling[i]), w.head_root[i])
     for i in range(len(w.head)):
         result[w.head[i]] = d_head[i]
     for i in range(len(tail)):
@@ -159,28 +146,44 @@ def _rescale(z: np.ndarray, centre: np.ndarray, r: Rescaling) -> tuple[np.ndarra
 
 
 @kernel
+def _forward(
+    white: np.ndarray, w: Whitening, r: Rescaling, b: Bending
+) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+    z = _colour(white, w)
+    of_bending, bends = bend(z, w.centre, b)
+    position, of_rescaling, slopes = _rescale(z, w.centre, r)
+    return position, of_bending + of_rescaling, slopes, bends
+
+
+@kernel
 def _transported(white: np.ndarray, handle: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    w, r = Whitening(*arrays[:9]), Rescaling(*arrays[9:])
-    position, log_jacobian, slopes = _rescale(_colour(white, w), w.centre, r)
+    w, r, b = Whitening(*arrays[:9]), Rescaling(*arrays[9:15]), Bending(*arrays[15:])
+    position, log_jacobian, slopes, bends = _forward(white, w, r, b)
     value, gradient = evaluate(handle, position)
     for e in range(len(r.effect)):
         seed = gradient[r.effect[e]]
         gradient[r.effect[e]] = seed * slopes[0, e]
         gradient[r.scale[e]] += seed * slopes[1, e] + slopes[3, e]
         gradient[r.mean[e]] += seed * slopes[2, e]
+    pull_back(gradient, bends, b)
     return _colour_gradient(gradient, w), np.full(1, value + log_jacobian)
 
 
 @kernel
-def _to_positions(rows: np.ndarray, w: Whitening, r: Rescaling) -> None:
-    for row in rows:
-        copy_into(row, _rescale(_colour(row, w), w.centre, r)[0])
+def _move(rows: np.ndarray, w: Whitening, r: Rescaling, b: Bending) -> np.ndarray:
+    log_jacobians = np.empty(len(rows))
+    for i, row in enumerate(rows):
+        position, log_jacobians[i], _, _ = _forward(row, w, r, b)
+        copy_into(row, position)
+    return log_jacobians
 
 
 @cache
 def _function() -> Any:
     example = whitening(np.zeros(1), None, np.ones(1))
-    return c_function(_transported, [np.zeros(2, np.int64), *example, *NO_RESCALING], fingerprint(__name__))
+    return c_function(
+        _transported, [np.zeros(2, np.int64), *example, *NO_RESCALING, *NO_BENDING], fingerprint(__name__)
+    )
 
 
 @dataclass(frozen=True)
@@ -188,24 +191,29 @@ class Transport:
     whitening: Whitening
     rescaling: Rescaling = NO_RESCALING
     root: Root | None = None  # what the whitening was made from, if it is the true curvature
+    bending: Bending = NO_BENDING
 
     def density(self, inner: Density) -> Density:
         """The density of the white coordinates, but for the constant `log_det`."""
-        return Density(_function(), [inner.handle, *self.whitening, *self.rescaling], inner.size, inner)
+        return Density(_function(), [inner.handle, *self.whitening, *self.rescaling, *self.bending], inner.size, inner)
 
     @property
     def log_det(self) -> float:
         spread = np.append(self.whitening.spread, 1 + self.whitening.stretch)
         return float(np.log(spread[spread > 0]).sum()) + (self.root.log_det if self.root else 0.0)
 
-    def to_positions(self, rows: np.ndarray) -> None:
-        _to_positions(rows, self.whitening, self.rescaling)
+    def move(self, rows: np.ndarray) -> np.ndarray:
+        """Turn white points into positions, in place. Returns what `density` adds to the log density at each."""
+        return _move(rows, self.whitening, self.rescaling, self.bending)
+
+    def moved(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `move`, for any leading shape, with the positions as a new array."""
+        rows = np.array(white, dtype=float, order="C").reshape(-1, white.shape[-1])
+        log_jacobians = np.concatenate(list(threads.spread(self.move, np.array_split(rows, 1 + len(rows) // 50))))
+        return rows.reshape(white.shape), log_jacobians.reshape(white.shape[:-1])
 
     def positions(self, white: np.ndarray) -> np.ndarray:
-        """The positions of white points with any leading shape."""
-        rows = np.array(white, dtype=float, order="C").reshape(-1, white.shape[-1])
-        list(threads.spread(self.to_positions, np.array_split(rows, 1 + len(rows) // 50)))
-        return rows.reshape(white.shape)
+        return self.moved(white)[0]
 
     def whiten(self, positions: np.ndarray) -> np.ndarray:
         """The inverse of `positions`, for a matrix with a position in each row."""
@@ -215,6 +223,7 @@ class Transport:
         precision = 1 + r.information * ratio**2
         mean = ratio * (r.pull - r.drag * z[:, r.mean]) / precision
         z[:, r.effect] = (positions[:, r.effect] - mean) * np.sqrt(precision) - w.centre[r.effect]
+        unbend(z, self.bending)
         white = z / np.where(w.spread > 0, w.spread, 1.0)
         if self.root is not None:
             from scipy.linalg import solve_banded, solve_triangular

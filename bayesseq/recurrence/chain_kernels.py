@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import helper, kernel
 from bayesseq.core.ops import Score
 from bayesseq.recurrence.gibbs import LEAST_LOG, draw_and_add
-from bayesseq.recurrence.kernels import pick, step
+from bayesseq.recurrence.kernels import pick
 
 
 class Roster(NamedTuple):
@@ -31,7 +31,7 @@ class ChainIndex(NamedTuple):
     unit_seat: np.ndarray
 
 
-@step
+@helper
 def context(roster: Roster, seats: np.ndarray, row: int, component: int, span: int, n_speakers: int) -> int:
     """The matrix's row for the `span` turns that end `component` + 1 turns back, or -1 if a speaker is unknown."""
     code = 0
@@ -60,7 +60,7 @@ def _entry(matrix: np.ndarray, code: int, column: int, fallback: float) -> float
     return matrix[code, column] if column >= 0 else 1 / matrix.shape[1]
 
 
-@step
+@helper
 def _total(matrix: np.ndarray, roster: Roster, code: int, session: int) -> float:
     total = 0.0
     for seat in range(roster.seat_starts[session], roster.seat_starts[session + 1]):
@@ -147,7 +147,7 @@ def backward(
     return d_weights, gain - cost
 
 
-@step
+@helper
 def _add_candidates(
     result: np.ndarray,
     mixing: np.ndarray,

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import helper, kernel
 from bayesseq.core.vectormath import exp
-
-step = kernel(_nrt=False)  # runs once a turn and allocates nothing, so it need not count references
 
 
 class Products(NamedTuple):
@@ -29,7 +27,7 @@ class Effects(NamedTuple):
     weight: np.ndarray
 
 
-@step
+@helper
 def product_value(products: Products, k: int, seat: int, row: int, own_row: int) -> float:
     columns = products.columns
     return (
@@ -39,7 +37,7 @@ def product_value(products: Products, k: int, seat: int, row: int, own_row: int)
     )
 
 
-@step
+@helper
 def read_turn(products: Products, seats: np.ndarray, first: int, row: int, own_row: int, result: np.ndarray) -> None:
     """The first products at a turn, for its speaker, into `result`. `first` is the session's first row."""
     for k in range(len(result)):
@@ -71,7 +69,7 @@ def read_candidates(products: Products, chosen: np.ndarray, seats: np.ndarray, r
     return result
 
 
-@step
+@helper
 def set_standing(
     logit: np.ndarray,
     beta: np.ndarray,
@@ -91,7 +89,7 @@ def set_standing(
                 logit[o] += size * product_value(products, effects.product[e], first_seat + o, row, row)
 
 
-@step
+@helper
 def add_history(
     logit: np.ndarray,
     beta: np.ndarray,
@@ -149,7 +147,7 @@ def simulate(
     return seats, own_rows
 
 
-@step
+@helper
 def pick(logit: np.ndarray, uniform: float) -> int:
     """An option, by the softmax. `logit` is left holding the running totals of the weights."""
     top, total = -np.inf, 0.0

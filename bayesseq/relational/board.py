@@ -10,12 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-
-# Helpers are called only from kernels and neither make nor return arrays, which spares them reference counts.
-_HELPER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "cache": False}
-helper = kernel(**_HELPER)
-inlined = kernel(**_HELPER, forceinline=True)  # for hot loops, as a call copies every array's description
+from bayesseq.core.kernel import helper, inlined, kernel
 
 HEAD, SENDER, RECEIVER, CELL = range(4)  # the parts. A feature's first columns say which it has
 MAPPED, RECENCY, NO_GROUP, BY_ROW, TRANSIENT, TERM, KIND, VARIANT, SCALING, MEMORY, SOURCE, OTHER = range(4, 16)
@@ -160,23 +155,3 @@ def count_open(board: Board, counts: np.ndarray) -> float:
         counts[i] = count
         total += count
     return total
-
-
-@inlined
-def dot(first: np.ndarray, second: np.ndarray) -> float:
-    total = 0.0
-    for k in range(len(first)):
-        total += first[k] * second[k]
-    return total
-
-
-@inlined
-def add_times(total: np.ndarray, factor: float, values: np.ndarray) -> None:
-    for k in range(len(total)):
-        total[k] += factor * values[k]
-
-
-@inlined
-def fill(array: np.ndarray, value: float) -> None:
-    for k in range(len(array)):
-        array[k] = value

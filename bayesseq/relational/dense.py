@@ -3,7 +3,8 @@
 import numpy as np
 
 from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import ON_SENDER, add_times, count_open, dot, raw_line, term_line
+from bayesseq.core.vectormath import add_times, dot
+from bayesseq.relational.board import ON_SENDER, count_open, raw_line, term_line
 from bayesseq.relational.index import EventIndex, advance, board_for, cost
 from bayesseq.relational.sheet import bar, new_sheet, normalise, rates, refresh
 

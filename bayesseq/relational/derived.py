@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesseq.core.kernel import helper
+from bayesseq.core.vectormath import fill
 from bayesseq.relational.board import (
     BY_ROW,
     CELL,
@@ -23,9 +25,7 @@ from bayesseq.relational.board import (
     Board,
     Log,
     add_moments,
-    fill,
     has_changed,
-    helper,
     put,
     raw_line,
     standardising,

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.vectormath import exp
-from bayesseq.relational.board import CELL, HEAD, RECEIVER, SENDER, STEADY, TERM, Board, Log, dot, fill, helper, inlined
+from bayesseq.core.kernel import helper, inlined
+from bayesseq.core.vectormath import dot, exp, fill
+from bayesseq.relational.board import CELL, HEAD, RECEIVER, SENDER, STEADY, TERM, Board, Log
 from bayesseq.relational.sheet import Sheet, normalise, rates, refresh, side_logits
 
 MOST_LOGIT, LEAST_TOTAL, LEAST_SHARE_OF_PEAK = 150.0, 1e-100, 1e-6

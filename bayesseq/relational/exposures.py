@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import in_place, kernel
 from bayesseq.core.ops import Score
-from bayesseq.relational.board import TRANSIENT, add_times, dot, fill
+from bayesseq.core.vectormath import add_times, dot, fill
+from bayesseq.relational.board import TRANSIENT
 from bayesseq.relational.index import INTERVAL, EventIndex, Ledger, Tape, piece
 from bayesseq.relational.kernels import add_by_coefficient, scaled, term_coefficients
 from bayesseq.relational.sheet import normalise
@@ -66,7 +67,7 @@ def forward(beta: np.ndarray, index: Exposures) -> tuple[np.ndarray, np.ndarray]
 score = Score(forward, scaled, Exposures, arguments=(2,), work=(2,))
 
 
-@kernel(_nrt=False)
+@in_place
 def _unwind(line_starts: np.ndarray, steps: np.ndarray, d_sums: np.ndarray) -> None:
     unwind(line_starts, steps, d_sums)
 

@@ -2,24 +2,10 @@
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.core.vectormath import exp
+from bayesseq.core.kernel import helper, kernel
+from bayesseq.core.vectormath import add_times, dot, exp, fill
 from bayesseq.relational import lifts
-from bayesseq.relational.board import (
-    CELL,
-    HEAD,
-    RECEIVER,
-    SENDER,
-    STEADY,
-    TERM,
-    TRANSIENT,
-    Board,
-    add_times,
-    dot,
-    fill,
-    helper,
-    new_board,
-)
+from bayesseq.relational.board import CELL, HEAD, RECEIVER, SENDER, STEADY, TERM, TRANSIENT, Board, new_board
 from bayesseq.relational.index import CELLS, FLIPPED, GROUP, READS, SIDES, EventIndex, Ledger, cost, ledger_of
 from bayesseq.relational.lifts import D_LOGIT, LEAST_SHARE, MOST_LOGIT, SIZE
 from bayesseq.relational.running_sums import (

@@ -4,19 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.relational.board import (
-    CELL,
-    HEAD,
-    KIND,
-    MEMORY,
-    RECEIVER,
-    SENDER,
-    VARIANT,
-    Board,
-    Log,
-    helper,
-    put,
-)
+from bayesseq.core.kernel import helper
+from bayesseq.relational.board import CELL, HEAD, KIND, MEMORY, RECEIVER, SENDER, VARIANT, Board, Log, put
 from bayesseq.relational.shifts import SOMEONE, shifts_between
 
 GIVEN, CONTEXT, COUNT, SHARE, DEGREE, TRIAD, RANK, LAST, PSHIFT, PAIR, PRODUCT, CUSTOM = range(12)  # kinds

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import Board, inlined, new_board, replay
+from bayesseq.core.kernel import inlined, kernel
+from bayesseq.relational.board import Board, new_board, replay
 
 INTERVAL, NESTED, GROUP, FLIPPED, STREAMED = range(5)  # the settings
 CELLS, SIDES, READS = range(3)  # the columns of a ledger's marks

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import helper, kernel
 from bayesseq.core.ops import Score
+from bayesseq.core.vectormath import add_times, fill, times
 from bayesseq.relational import dense, factored, tape
-from bayesseq.relational.board import add_times, fill, helper
 from bayesseq.relational.index import NESTED, EventIndex
 
 TAPED, FACTORED, DENSE = 0.0, 1.0, 2.0
@@ -109,10 +109,7 @@ def summed(beta: np.ndarray, index: EventIndex) -> tuple[np.ndarray, np.ndarray]
 @kernel
 def scaled(cotangent: np.ndarray, beta: np.ndarray, index: object, d_beta: np.ndarray) -> tuple[np.ndarray]:
     """The backward kernel of a sum whose gradient is known already."""
-    result = np.zeros(beta.shape)
-    if cotangent[0]:
-        add_times(result.ravel(), cotangent[0], d_beta.ravel())
-    return (result,)
+    return (times(cotangent[0], d_beta),)
 
 
 score = Score(forward, backward, EventIndex, arguments=(2,), work=(1, 2))

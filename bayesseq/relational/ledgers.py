@@ -4,21 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import helper, inlined, kernel
 from bayesseq.errors import require_memory
-from bayesseq.relational.board import (
-    CELL,
-    HEAD,
-    RECEIVER,
-    SENDER,
-    STEADY,
-    TERM,
-    TRANSIENT,
-    Board,
-    helper,
-    inlined,
-    raw_at,
-)
+from bayesseq.relational.board import CELL, HEAD, RECEIVER, SENDER, STEADY, TERM, TRANSIENT, Board, raw_at
 from bayesseq.relational.history import involved
 from bayesseq.relational.index import (
     ANY,

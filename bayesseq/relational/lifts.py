@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayesseq.core.vectormath import exp
-from bayesseq.relational.board import add_times, dot, helper
+from bayesseq.core.kernel import helper
+from bayesseq.core.vectormath import add_times, dot, exp
 
 MOST_LOGIT = 230.0  # beyond this, products of weights could overflow
 LEAST_SHARE = 1e-5  # a total rate below this share of what was added and taken away has lost too many digits

@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayesseq.core.choice import TIE
 from bayesseq.core.contract import Arguments
-from bayesseq.core.kernel import kernel
-from bayesseq.core.vectormath import exp
+from bayesseq.core.kernel import helper, inlined, kernel
+from bayesseq.core.vectormath import add_times, exp, fill
 from bayesseq.errors import DataError, ModelError, require_count, require_memory
-from bayesseq.relational.board import STEADY, TERM, Board, add_times, fill, helper, inlined, raw_at
+from bayesseq.relational.board import STEADY, TERM, Board, raw_at
 from bayesseq.relational.index import INTERVAL, NESTED, STREAMED, EventIndex, advance, board_for, cost
 from bayesseq.relational.process import Process
 from bayesseq.relational.sheet import new_sheet, rates, refresh

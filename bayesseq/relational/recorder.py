@@ -4,21 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import (
-    HEAD,
-    KIND,
-    VARIANT,
-    Board,
-    Log,
-    count_open,
-    has_changed,
-    helper,
-    inlined,
-    put,
-    raw_at,
-    value_at,
-)
+from bayesseq.core.kernel import helper, in_place, inlined
+from bayesseq.relational.board import HEAD, KIND, VARIANT, Board, Log, count_open, has_changed, put, raw_at, value_at
 from bayesseq.relational.derived import follow
 from bayesseq.relational.drawing import Chance, draw_pair, log_total
 from bayesseq.relational.history import CONTEXT, Past, absorb, begin, next_edge, remember
@@ -92,7 +79,7 @@ def _note(notes: Notes, log: Log, last_event: int, step: int, wait: float) -> No
     notes.waits[k], notes.counts[0] = wait, k + 1
 
 
-@kernel(_nrt=False)
+@in_place
 def run(
     board: Board, log: Log, past: Past, session: Session, notes: Notes, sheet: Sheet, chance: Chance, custom: Any
 ) -> int:

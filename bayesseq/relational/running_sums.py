@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.relational.board import add_times, dot, fill, helper, inlined
+from bayesseq.core.kernel import helper, inlined
+from bayesseq.core.vectormath import add_times, dot, fill
 from bayesseq.relational.index import ANY
 from bayesseq.relational.lifts import D_LIFT, LIFT, SIZE
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.core.vectormath import exp
-from bayesseq.relational.board import ON_RECEIVER, ON_SENDER, SENDER, Board, add_times, helper, raw_line, term_line
+from bayesseq.core.kernel import helper, kernel
+from bayesseq.core.vectormath import add_times, exp
+from bayesseq.relational.board import ON_RECEIVER, ON_SENDER, SENDER, Board, raw_line, term_line
 
 
 class Sheet(NamedTuple):

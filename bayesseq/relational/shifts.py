@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import helper
+from bayesseq.core.kernel import helper, kernel
 
 # By what came before (A to B, or A to the group), the new sender (A, B, other) and its receiver (A, B, other, group).
 _NAMES = (

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.core.vectormath import exp, log
+from bayesseq.core.kernel import helper, kernel
+from bayesseq.core.vectormath import add_times, dot, exp, fill, log
 from bayesseq.relational import lifts
-from bayesseq.relational.board import add_times, dot, fill, helper
 from bayesseq.relational.index import INTERVAL, EventIndex, Ledger, Tape, exposure_at, ledger_of, tape_of
 from bayesseq.relational.lifts import D_LIFT, D_LOGIT, LEAST_SHARE, LIFT, MOST_LOGIT, SIZE
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
-from bayesseq.relational.board import SENDER, STEADY, TRANSIENT, inlined, raw_at
+from bayesseq.core.kernel import inlined, kernel
+from bayesseq.relational.board import SENDER, STEADY, TRANSIENT, raw_at
 from bayesseq.relational.index import (
     ANY,
     CELLS,

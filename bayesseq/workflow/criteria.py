@@ -52,9 +52,11 @@ def _efficiency(fit: "Fit") -> float:
 
     if fit.shape[0] == 1:
         return 1.0
-    draws = np.concatenate([each.reshape(*fit.shape, -1) for each in fit.shown.values()], axis=-1)
+    flat = [each.reshape(*fit.shape, -1) for each in fit.shown.values()]
+    stride = 1 + sum(each.shape[-1] for each in flat) // 200
+    draws = np.concatenate([each[..., ::stride] for each in flat], axis=-1)
     with np.errstate(all="ignore"):
-        sizes = array_stats.ess(draws[..., :: 1 + draws.shape[-1] // 200], chain_axis=0, draw_axis=1, method="mean")
+        sizes = array_stats.ess(draws, chain_axis=0, draw_axis=1, method="mean")
     return float(np.nanmean(sizes)) / fit.n_draws
 
 

@@ -173,9 +173,8 @@ def _draws(model: "Model", method: str, starts: list[Values], settings: Settings
         positions, statistics, report = sample(
             posterior, transports, replace(settings, tune=tune, target_accept=accept), rng
         )
-        statistics["lp"], _, values = posterior.evaluate(positions)
         record |= report
-        values = model.align(values)
+        values = model.align(posterior.constrain(positions))
         quantities = [*model.parameters, *model.derived]
         convergence = check_convergence(
             quantities, reported(model, values), int(np.sum(statistics.get("diverging", 0)))
@@ -201,8 +200,9 @@ def _sample(posterior: Posterior, transports: list[Transport], settings: Setting
     for number, transport in enumerate(transports):
         share = replace(settings, chains=len(range(number, settings.chains, len(transports))))
         white, each = run_nuts(transport.density(posterior.full), rng, **share.options())
-        positions.append(transport.positions(white))
-        statistics.append(each)
+        moved, log_jacobian = transport.moved(white)
+        positions.append(moved)
+        statistics.append(each | {"lp": each["lp"] - log_jacobian})
     joined = {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]}
     return np.concatenate(positions), joined, {}
 
@@ -213,4 +213,6 @@ def _temper(posterior: Posterior, transports: list[Transport], settings: Setting
 
     options = settings.options(without="target_accept")
     white, statistics, ladder = run_tempering(posterior, transports[0], draw_prior, rng, **options)
-    return transports[0].positions(white), statistics, {"ladder": ladder}
+    positions = transports[0].positions(white)
+    statistics["lp"] = np.array([[posterior.full(each)[0] for each in chain] for chain in positions])
+    return positions, statistics, {"ladder": ladder}

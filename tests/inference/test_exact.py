@@ -187,6 +187,7 @@ def test_the_laplace_marginals_gradient(posterior):
 @pytest.mark.parametrize("conditional", [False, True])
 def test_the_transport_is_an_exact_change_of_variables(posterior, conditional):
     transport = posterior.model.find_transport(posterior, posterior.start())
+    assert transport.bending.skew.max() > 0.3
     if conditional:
         transport = sharpened(posterior, transport)
         assert isinstance(transport, ConditionalTransport)
@@ -196,3 +197,11 @@ def test_the_transport_is_an_exact_change_of_variables(posterior, conditional):
     jacobian = np.linalg.slogdet(numerical_gradient(transport.positions, white))[1]
     assert density(white)[0] + transport.log_det == pytest.approx(posterior.full(position)[0] + jacobian, abs=1e-5)
     np.testing.assert_allclose(density(white)[1], numerical_gradient(lambda x: density(x)[0], white), atol=1e-6)
+
+
+def test_a_spread_of_zero_mixes_as_well_as_a_coefficient():
+    """Its log has a long left tail. Unbent, that leaves it under 2,500 effective draws."""
+    template = bs.RecurrentMultinomial(as_turns(*random_meetings(sessions=20)), "lag(1:2) + (lag(2) | session)")
+    truth = {"lag(1)": -1, "lag(2)": 1, "sd_session": 0, "sd_baseline": 0, "sd_baseline_session": 0}
+    fit = template.refitted_to(template.simulate(params=truth, random_seed=1)).fit(random_seed=1, progressbar=False)
+    assert fit.summary()["ess_bulk"].min() > 3000

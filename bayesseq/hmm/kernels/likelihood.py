@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesseq.core.kernel import kernel
 from bayesseq.core.ops import Score
-from bayesseq.core.vectormath import log
+from bayesseq.core.vectormath import log, times
 from bayesseq.hmm.kernels import branches, chain, emitting
 from bayesseq.hmm.kernels.index import Index, block
 
@@ -124,17 +124,9 @@ def total(*inputs: Any) -> tuple[Array, ...]:
 
 
 @kernel
-def _times(factor: float, array: Array) -> Array:
-    result = np.zeros(array.size)
-    for i, value in enumerate(array.ravel()[: array.size if factor else 0]):
-        result[i] = factor * value
-    return result.reshape(array.shape)
-
-
-@kernel
 def total_backward(weights: Array, *inputs: Any) -> tuple[Array, ...]:
     w, (a, b, c, d, e, f, g) = weights[0], inputs[_FIRST_WORK:]
-    return _times(w, a), _times(w, b), _times(w, c), _times(w, d), _times(w, e), _times(w, f), _times(w, g)
+    return times(w, a), times(w, b), times(w, c), times(w, d), times(w, e), times(w, f), times(w, g)
 
 
 _NDIMS = (1, 2, 4, 2, 2, 2, 1)
