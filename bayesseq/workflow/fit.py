@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesseq import threads
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, generator, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
-from bayesseq.threads import spread
 from bayesseq.workflow import display, prediction, reporting
 from bayesseq.workflow.checks import Check, check
 from bayesseq.workflow.criteria import Scores, score
@@ -132,7 +132,7 @@ class Fit:
             for row, arguments in zip(result[first:], model.arguments_at_each(values, len(chosen[0])), strict=False):
                 row[:] = model.pointwise(arguments)[units]
 
-        list(spread(fill, range(0, len(numbers), DRAWS_A_CALL)))
+        list(threads.spread(fill, range(0, len(numbers), DRAWS_A_CALL)))
         return result
 
     @property
@@ -196,7 +196,8 @@ class Fit:
 
         Effects that the fit has not seen are integrated out, and learned from the earlier rows of their session.
         """
-        return prediction.predict(self, data, generator(random_seed))
+        with threads.using(None):
+            return prediction.predict(self, data, generator(random_seed))
 
     def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
         """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""

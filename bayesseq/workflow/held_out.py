@@ -5,23 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
 from scipy.special import logsumexp, softmax
 
 from bayesseq.core.contract import Arguments, Contract
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.errors import ModelError, require_memory
-from bayesseq.inference.curvature import Layout
-from bayesseq.inference.mode import maximise
 from bayesseq.threads import spread
+from bayesseq.workflow.particles import Particles
 
 if TYPE_CHECKING:
     from bayesseq.workflow.fit import Fit
 
 N_PARTICLES, MOST_PARTICLES, WANTED_ERROR = 1000, 16_000, 0.05
 N_DESCRIBED = 100  # particles behind ranks and other descriptions
-PROPOSAL_DOF, DRAWS_AT_ONCE = 10, 100
+DRAWS_AT_ONCE = 100
 
 
 def fitted_positions(fitted: Parameter, parameter: Parameter) -> np.ndarray:
@@ -94,81 +92,6 @@ class Carried:
         return flat[:, finite].mean(axis=1, keepdims=True), np.sqrt(variance)[:, None]
 
 
-class Particles:
-    """Posterior draws, each with its own values of the new effects from a t that is fitted to their posterior."""
-
-    def __init__(self, carried: Carried, draws: np.ndarray) -> None:
-        self.model, self.n = carried.model, len(draws)
-        values = carried.values(draws)
-        self.base = [argument.evaluate(values, (self.n,)) for argument in self.model.arguments]
-        self.mean, self.factor, self.dof = carried.population(draws, values)
-        self.maps = [
-            sparse.hstack([argument.matrix(p.name, p.size)[:, places] for p, places in carried.new], format="csr")
-            for argument in self.model.arguments
-        ]
-        self.maps = [each.toarray() if np.prod(each.shape) < 20_000 else each for each in self.maps]  # less overhead
-        self.effects, self.has_gradient = self.mean.mean(axis=0), type(self.model).pointwise is Contract.pointwise
-
-    def _with(self, base: list[np.ndarray], effects: np.ndarray) -> list[np.ndarray]:
-        """Arguments with these new effects; with a row of effects for each particle, arguments for each."""
-        return [each + (m @ effects.T).T.reshape(each.shape) for each, m in zip(base, self.maps, strict=True)]
-
-    def _gradients(
-        self, base: list[np.ndarray], effects: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each particle in `base`, the weighted log-likelihood at the same effects, and its gradient by them."""
-
-        def at(point: np.ndarray) -> Iterator[Arguments]:
-            return zip(*self._with(base, np.tile(point, (len(base[0]), 1))), strict=True)
-
-        if not self.has_gradient:
-            steps = 1e-4 * np.sqrt((self.factor**2).sum(axis=2).mean(axis=0) + 1e-12)
-            moves = [np.zeros(len(effects)), *np.diag(steps), *np.diag(-steps)]
-            totals = np.array([[weights @ self.model.pointwise(each) for each in at(effects + move)] for move in moves])
-            ahead, behind = np.split(totals[1:], 2)
-            return totals[0], (ahead - behind).T / (2 * steps)
-        likelihood = self.model.likelihood
-        results = [likelihood.score.gradients(each, likelihood.index, weights) for each in at(effects)]
-        by_argument = (np.array([each[1][k].ravel() for each in results]) @ m for k, m in enumerate(self.maps))
-        return np.array([weights @ each[0] for each in results]), sum(by_argument, np.zeros(1))
-
-    def _quadratic(self, weights: np.ndarray) -> np.ndarray:
-        """Moves `effects` to their mode under the average draw, and returns the log-likelihood's curvature there."""
-        base, centre = [each.mean(axis=0, keepdims=True) for each in self.base], self.mean.mean(axis=0)
-        covariance = np.einsum("nij,nkj->ik", self.factor, self.factor, optimize=True) / self.n
-        root = np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-30))
-
-        def objective(variates: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self._gradients(base, centre + root @ variates, weights)
-            return value[0] - variates @ variates / 2, gradient[0] @ root - variates
-
-        size, inverse = len(centre), np.linalg.inv(root)
-        unit = np.full(size, 1.0 if self.has_gradient else 100.0)
-        mode = maximise(objective, inverse @ (self.effects - centre), Layout(np.full(size, -1)), unit, tolerance=1e-3)
-        self.effects = centre + root @ mode.position
-        sizes, axes = np.linalg.eigh(mode.arrow.head - np.eye(size))
-        return inverse.T @ (axes * np.maximum(sizes, 0.0) @ axes.T) @ inverse
-
-    def sample(self, seen: int, rng: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-        """Given the first `seen` units: the arguments, log(prior / proposal), and the log-likelihood of all units."""
-        (n, size), weights = self.mean.shape, (np.arange(len(self.model.units)) < seen).astype(float)
-        finite_dof = np.minimum(self.dof, 1e12)
-        if seen == 0:
-            variates, log_ratio = rng.standard_t(finite_dof), np.zeros(n)
-        else:
-            information = self._quadratic(weights)
-            pull = self._gradients(self.base, self.effects, weights)[1] + (self.effects - self.mean) @ information
-            lower = np.linalg.cholesky(np.eye(size) + self.factor.mT @ information @ self.factor)
-            noise = rng.standard_normal((n, size)) / np.sqrt(rng.chisquare(PROPOSAL_DOF, (n, 1)) / PROPOSAL_DOF)
-            inverse = np.linalg.inv(lower)
-            variates = np.vecmat(np.matvec(inverse, np.vecmat(pull, self.factor)) + noise, inverse)
-            proposal = stats.multivariate_t(np.zeros(size), df=PROPOSAL_DOF).logpdf(noise)
-            prior = stats.norm.logpdf(variates) if np.isinf(self.dof).all() else stats.t.logpdf(variates, finite_dof)
-            log_ratio = prior.sum(axis=1) - proposal - np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
-        arguments = self._with(self.base, self.mean + np.matvec(self.factor, variates))
-        return arguments, log_ratio, np.array([self.model.pointwise(each) for each in zip(*arguments, strict=True)])
-
-
 def _particles(carried: Carried, rng: np.random.Generator) -> Particles:
     return Particles(carried, np.resize(rng.permutation(carried.fit.n_draws), N_PARTICLES))
 
@@ -216,7 +139,8 @@ def sequential(
     particles, seen, n_units = _particles(carried, rng), 0, len(log_density)
     while seen < n_units:
         arguments, log_ratio, pointwise = particles.sample(seen, rng)
-        running = np.cumsum(np.column_stack([log_ratio + pointwise[:, :seen].sum(axis=1), pointwise[:, seen:]]), axis=1)
+        ahead = pointwise[:, seen : 2 * seen + 64]  # particles seldom last longer
+        running = np.cumsum(np.column_stack([log_ratio + pointwise[:, :seen].sum(axis=1), ahead]), axis=1)
         totals = logsumexp(running, axis=0)
         effective = 1 / np.exp(2 * (running - totals)).sum(axis=0)
         length = int(np.argmax(np.append(effective[1:-1] < effective[0] / 2, True))) + 1

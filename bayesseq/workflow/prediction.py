@@ -9,6 +9,7 @@ import pandas as pd
 from bayesseq.core.contract import Arguments, Contract
 from bayesseq.data.table import Table
 from bayesseq.errors import ModelError
+from bayesseq.threads import spread
 from bayesseq.workflow import held_out
 from bayesseq.workflow.held_out import Carried
 
@@ -58,8 +59,9 @@ def predict(fit: "Fit", data: Any, rng: np.random.Generator) -> pd.DataFrame:
     whole = data.with_rows(data.main, history={})  # new effects learn from a session's history too
     number = {name: position for position, name in enumerate(data.session_names)}
     sessions = clusters(model, fit.model)
-    for names, stream in zip(sessions, rng.spawn(len(sessions)), strict=True):
-        table = _table(Carried(fit, fit.model.with_data(whole.select(names))), stream)
+    parts = (Carried(fit, fit.model.with_data(whole.select(names))) for names in sessions)
+    found = spread(lambda pair: _table(*pair), zip(parts, rng.spawn(len(sessions)), strict=True))
+    for names, table in zip(sessions, found, strict=True):
         rows = np.concatenate([np.arange(*data.starts[number[name] : number[name] + 2]) for name in names])[table.index]
         tables.append(table.set_axis(rows)[data.scored()[rows]])
     result = pd.concat(tables).sort_index().reset_index(drop=True)
