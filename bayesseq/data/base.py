@@ -3,6 +3,7 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -197,6 +198,15 @@ class SessionData(ABC):
 
     def session_column(self, name: str) -> Column | None:
         """A column of `sessions`, or one of the main table that is constant within sessions."""
+        if name not in self._session_columns:
+            self._session_columns[name] = self._read_session_column(name)
+        return self._session_columns[name]
+
+    @cached_property
+    def _session_columns(self) -> dict[str, Column | None]:
+        return {}
+
+    def _read_session_column(self, name: str) -> Column | None:
         names = self.session_names
         if fold(name) in ("session", fold(self.options["session"] or "session")):
             return Column("session", "session", pd.Series(names, dtype=object), lambda s: f"session '{names[s]}'")

@@ -29,8 +29,7 @@ def side_column(table: Table, name: str, level: str, rows: np.ndarray, names: Se
             return f"{table.source} (no row for '{names[position]}'), column '{name}'"
         return table.place(rows[position], name)
 
-    values = table[name].reset_index(drop=True).reindex(rows).reset_index(drop=True)
-    return Column(name, level, values, place, (~pd.Index(rows).duplicated()).astype(int))
+    return Column(name, level, table.at_rows(name, rows), place, (~pd.Index(rows).duplicated()).astype(int))
 
 
 def main_column(table: Table, name: str, level: str, member_of: np.ndarray, names: Sequence[str]) -> Column | None:

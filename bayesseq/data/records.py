@@ -100,7 +100,7 @@ class Records:
             who = " to ".join(f"'{events.roster(session)[seat]}'" for seat in seats)
             return f"{table.source} (no row for {who} when first at risk in session '{events.session_names[session]}')"
 
-        values = table[name].reset_index(drop=True).reindex(self.row).reset_index(drop=True)
+        values = table.at_rows(name, self.row)
         if (twice := (np.diff(self.member) == 0) & (self.time[1:] == self.time[:-1])).any():
             for record in np.flatnonzero(twice & (np.diff(encode(values)[0]) != 0))[:1]:
                 raise DataError(f"{place(record)}: the pair's other direction differs, but directed=False. Keep one.")

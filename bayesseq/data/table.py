@@ -12,6 +12,8 @@ import pandas as pd
 
 from bayesseq.errors import DataError, suggestion
 
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+
 
 def fold(name: Any) -> str:
     """A name without the differences in case and spacing that people do not mean."""
@@ -30,15 +32,15 @@ def as_label(value: Any) -> str:
 def sorted_labels(labels: Iterable[str]) -> list[str]:
     """Distinct labels, in numerical order if all are numbers and else in alphabetical order."""
     distinct = sorted(set(labels))
-    if all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in distinct):
+    if all(map(_NUMBER.fullmatch, distinct)):
         distinct.sort(key=float)
     return distinct
 
 
 def encode(values: pd.Series, levels: Iterable[str] | None = None) -> tuple[np.ndarray, list[str]]:
     """Codes into `levels` (by default the sorted labels), and the levels. Empty is -1, and unknown is -2."""
-    raw_codes, distinct = pd.factorize(values)
-    labels = [value.strip() if type(value) is str else as_label(value) for value in distinct.tolist()]
+    raw_codes, distinct = values.array.factorize()
+    labels = [str(value).strip() if type(value) in (str, int) else as_label(value) for value in distinct.tolist()]
     names = sorted_labels(filter(None, labels)) if levels is None else list(levels)
     code_of = {name: code for code, name in enumerate(names)} | {"": -1}
     return np.array([*(code_of.get(label, -2) for label in labels), -1])[raw_codes], names
@@ -68,6 +70,12 @@ class Table:
         rows = np.asarray(rows)
         is_all = len(rows) == len(self) and rows.dtype.kind == "i" and np.array_equal(rows, np.arange(len(self)))
         return self if is_all else Table(self.frame.iloc[rows], self.source)
+
+    def at_rows(self, column: str, rows: np.ndarray) -> pd.Series:
+        """A column's values at these positions, with a gap for -1."""
+        values = self[column]
+        taken = pd.api.extensions.take(values.array, rows, allow_fill=True)
+        return pd.Series(taken, name=column, dtype=object if values.dtype == object else None, copy=False)
 
     def assign(self, columns: dict[str, Any]) -> "Table":
         kept = {name: self._readings.setdefault(name, {}) for name in self.frame.columns if name not in columns}

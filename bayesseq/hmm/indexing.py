@@ -47,7 +47,7 @@ def build_index(model: "AbsorbingHMM") -> Index:
     starts = turns.starts.astype(np.int64)
     _, blocks, session_block = np.unique(starts[:-1] // BLOCK, return_index=True, return_inverse=True)
     blocks, block = np.append(blocks, turns.n_sessions), session_block[turns.session_of]
-    session = turns.session_of * bool(model.design.pooled or "by_session" in model.learned)
+    session = turns.session_of * bool(model.terms.pooled or "by_session" in model.learned)
     rows, row_of = distinct(np.vstack([model.covariates.x, session, block]))
     require_memory(
         8 * len(model.states) * (6 * len(rows) * len(tree.names) + 6 * n_turns),

@@ -161,9 +161,13 @@ class AbsorbingHMM(Model):
         return Covariates(self.options["initial"], self.data, self.learn)
 
     @cached_property
+    def terms(self) -> Design:
+        """The formula's, before each is multiplied by the moves."""
+        return replace(self.covariates.design, pooled={}) if "unpooled" in self.learned else self.covariates.design
+
+    @cached_property
     def moves(self) -> Moves:
-        terms = replace(self.covariates.design, pooled={}) if "unpooled" in self.learned else self.covariates.design
-        return Moves(terms, self.tree, self.learn("lost", lambda: identification.lost_terms(self)))
+        return Moves(self.terms, self.tree, self.learn("lost", lambda: identification.lost_terms(self)))
 
     @cached_property
     def design(self) -> Design:

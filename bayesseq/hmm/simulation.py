@@ -112,13 +112,21 @@ class Simulator:
             options["order"] = None
         return Turns.restore(tables, options, {})
 
+    @cached_property
+    def _template_columns(self) -> dict[Any, Any]:
+        return {name: values.array for name, values in self._template.main.frame.items()}
+
+    @cached_property
+    def _outcome_values(self) -> Any:
+        return spelt_like(self.model.outcomes.column.values, self.model.outcomes.levels)
+
     def assemble(self, rows: np.ndarray, columns: dict[str, Any], outcome: np.ndarray, **state: Any) -> Turns:
         """These observed rows with some columns replaced, and with each row's `outcome`."""
         template, outcomes = self._template, self.model.outcomes
         name = template.main.find(self.model.options["outcome"]) or outcomes.column.name
-        spelt = spelt_like(outcomes.column.values, outcomes.levels).take(outcome, allow_fill=True)
-        main = template.main.take(rows).assign(columns | {name: spelt})
-        main = Table(main.frame.set_axis(pd.RangeIndex(1, len(rows) + 1)), "the simulated turns")
+        columns = columns | {name: self._outcome_values.take(outcome, allow_fill=True)}
+        kept = {key: None if key in columns else values.take(rows) for key, values in self._template_columns.items()}
+        main = Table(pd.DataFrame(kept | columns, pd.RangeIndex(1, len(rows) + 1)), "the simulated turns")
         return Turns.restore(template.tables | {"main": main}, template.options, state)
 
     def draw(self, arguments: Sequence[np.ndarray], rng: np.random.Generator) -> Turns:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from bayesseq.core.contract import Statistic
 from bayesseq.data.table import encode
@@ -31,23 +30,28 @@ def speaker_changes(turns: Turns) -> float:
     return float((changed & (turns.position > 0)).sum() / turns.n_sessions)
 
 
-def outcome_rates(model: "AbsorbingHMM", turns: Turns) -> dict[str, float]:
-    """The share of successes among finished sessions: of all, and of each group that the formula names."""
+def _groups(model: "AbsorbingHMM") -> dict[str, list[str]]:
+    """The levels of each column of sessions that the formula names, if they are few."""
+    names = (s.column for s in model.covariates.sources if s.level == "session")
+    levels = {name: encode(by_turn(model.data, name)[0].values)[1] for name in names}
+    return {name: each for name, each in levels.items() if len(each) <= MOST_GROUPS}
+
+
+def outcome_rates(model: "AbsorbingHMM", groups: dict[str, list[str]], turns: Turns) -> dict[str, float]:
+    """The share of successes among finished sessions: of all, and of each group."""
     outcomes = model.with_data(turns).outcomes
-    success = pd.Series(np.append(outcomes.success, np.nan)[outcomes.of])
-    rates = {"all": success.mean()}
-    for name in dict.fromkeys(s.column for s in model.covariates.sources if s.level == "session"):
-        levels = encode(by_turn(model.data, name)[0].values)[1]
-        if len(levels) <= MOST_GROUPS:
-            column, place = by_turn(turns, name)
-            codes = encode(column.values, levels)[0][place[turns.starts[:-1]]]
-            rates |= {f"{name}={level}": success[codes == code].mean() for code, level in enumerate(levels)}
-    return rates
+    members = {"all": np.True_}
+    for name, levels in groups.items():
+        column, place = by_turn(turns, name)
+        codes = encode(column.values, levels)[0][place[turns.starts[:-1]]]
+        members |= {f"{name}={level}": codes == code for code, level in enumerate(levels)}
+    ended = {name: outcomes.of[chosen & (outcomes.of >= 0)] for name, chosen in members.items()}
+    return {name: outcomes.success[each].mean() if len(each) else np.nan for name, each in ended.items()}
 
 
 def defaults(model: "AbsorbingHMM") -> dict[str, Statistic]:
     """Under labels the lengths are given, and so are the speakers unless the states emit them."""
-    found: dict[str, Statistic] = {"outcome_rate": partial(outcome_rates, model)}
+    found: dict[str, Statistic] = {"outcome_rate": partial(outcome_rates, model, _groups(model))}
     if model.tree.absorbing:
         found["length"] = lengths
     if model.data.speakers and (model.tree.absorbing or "speaker" in model.emitted):

@@ -37,7 +37,13 @@ class Channel(ABC):
 
     def numbers(self, blank: float | None = None) -> np.ndarray:
         """Turns by columns. Given a `blank`, it fills the turns that have no value at all."""
-        missing = self.turns.main.frame[self.columns].isna().to_numpy()
+        frame = self.turns.main.frame[self.columns]
+        if (
+            all(kind.kind in "iuf" for kind in frame.dtypes)
+            and np.isfinite(plain := frame.to_numpy(float, na_value=np.nan)).all()
+        ):
+            return plain
+        missing = frame.isna().to_numpy()
         empty = missing.all(axis=1) & (blank is not None)
         self.refuse(missing & ~empty[:, None], "the value is missing, and is emitted. Fill it in, or remove the turn.")
 
