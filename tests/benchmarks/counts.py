@@ -72,7 +72,7 @@ def workload(kind, n_series, length, rate=20, formula=FORMULA):
         lambda: simulated(n_series, length, rate, kind != "par")[0],
         partial(of_frame, kind, formula=formula),
         analyses | ({} if kind == "par" else {"levels": bs.counts.levels}),
-        skip=("tempering",) * (n_series * length > 200),
+        brief=("tempering",) * (n_series * length > 200),
     )
 
 

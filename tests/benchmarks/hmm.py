@@ -90,7 +90,7 @@ VERBS = {
         persuasion_frames,
         persuasion_model,
         analyses("persuadee_sex", horizon=20, cycle={"speaker": ["persuader", "persuadee"]}),
-        skip=("tempering", "cross_validate", "pm.sample"),
+        brief=("tempering", "cross_validate", "pm.sample"),
     ),
 }
 SIZES = {"hmm": Size(partial(chats, 10_000, 50, 12, 20_000), partial(of_chats, 12, 20_000))}

@@ -81,22 +81,25 @@ VERBS = {
     "turns_fomc": Workload(
         all_meetings,
         lambda frame: bs.RecurrentMultinomial(bs.Turns(frame), "lag(1:16) * role + (lag(1:2) | session)"),
-        skip=("tempering",),
+        brief=("tempering",),
     ),
     "turns_unpooled": Workload(
         with_gaps,
         lambda frame: bs.RecurrentMultinomial(bs.Turns(frame, missing="keep"), "lag(1:8)", baseline="session"),
         {"impute": bs.recurrence.impute},
-        skip=("tempering",),
+        brief=("tempering",),
     ),
     "turns_long": Workload(
         lambda: meetings(10, 10_000, 6, 6, 4)[0],
         partial(of_meetings, "lag(1:4)", baseline="shared"),
-        skip=("tempering",),
+        brief=("tempering",),
     ),
-    "markov": Workload(all_meetings, lambda frame: bs.MarkovChain(frequent(frame)), skip=("tempering",)),
+    "markov": Workload(all_meetings, lambda frame: bs.MarkovChain(frequent(frame)), brief=("tempering",)),
+    "markov_of_all": Workload(
+        all_meetings, lambda frame: bs.MarkovChain(bs.Turns(frame)), brief=("tempering", "cross_validate", "pm.sample")
+    ),
     "mixture": Workload(
-        all_meetings, lambda frame: bs.MixtureTransition(frequent(frame), order=4), skip=("tempering",)
+        all_meetings, lambda frame: bs.MixtureTransition(frequent(frame), order=4), brief=("tempering",)
     ),
 }
 SIZES = {

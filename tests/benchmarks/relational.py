@@ -179,7 +179,7 @@ def choosing_model(frames):
     return bs.ActorOriented(bs.Events(frames[0], actors=frames[1]), *parts, timing="interval")
 
 
-SLOW = ("tempering", "pm.sample")
+SLOW = ("tempering", "cross_validate", "pm.sample")
 ANALYSES = {"choice sets": lambda fit: bs.relational.statistics(fit, events=slice(50, 250))}
 VERBS = {
     "events_small": Workload(
@@ -188,13 +188,13 @@ VERBS = {
     "events_lessons": Workload(
         lambda: [pd.read_csv(DATA / f"mcfarland/{name}.csv") for name in ("events", "actors")],
         mcfarland_model,
-        skip=("tempering",),
+        brief=("tempering",),
     ),
-    "events_films": Workload(films, films_model, ANALYSES, skip=SLOW),
+    "events_films": Workload(films, films_model, ANALYSES, brief=SLOW),
     "events_enron": Workload(
-        enron_frames, lambda frames: bs.RelationalEvents(enron_events(frames), ENRON["counts"]), skip=SLOW
+        enron_frames, lambda frames: bs.RelationalEvents(enron_events(frames), ENRON["counts"]), brief=SLOW
     ),
-    "events_actor_oriented": Workload(WORKLOADS["medium"], choosing_model, ANALYSES, skip=SLOW),
+    "events_actor_oriented": Workload(WORKLOADS["medium"], choosing_model, ANALYSES, brief=SLOW),
 }
 SIZES = {
     "events": Size(partial(firm, 2_500, 2_000_000), firm_model),
