@@ -13,6 +13,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 WORTH_A_THREAD, BATCH_SECONDS = 1e-4, 5e-3  # a shorter call is mostly Python, which holds the GIL
+LONG_CALL = 0.1  # too long to wait for a second
 _CORES: ContextVar[int | None] = ContextVar("cores", default=None)
 _pools, _all_cores = cache(ThreadpoolController), cache(joblib.cpu_count)
 
@@ -33,14 +34,14 @@ def using(cores: int | None) -> Iterator[None]:
 
 
 def spread[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, in threads once two calls show that they would pay. Few results wait at a time."""
+    """`map`, in threads once the first calls show that they would pay. Few results wait at a time."""
     items, cores, seconds = iter(items), n_cores(), 0.0
     for item in items:
         start = time.thread_time()
         result = function(item)
         previous, seconds = seconds, time.thread_time() - start
         yield result
-        if cores > 1 and min(previous, seconds) > WORTH_A_THREAD:
+        if cores > 1 and (min(previous, seconds) > WORTH_A_THREAD or seconds > LONG_CALL):
             break
     else:
         return

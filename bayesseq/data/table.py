@@ -131,6 +131,11 @@ class Table:
         """A column as `encode` gives it. Neither part may be changed."""
         return self._read(column, "codes", lambda: encode(self[column]))
 
+    def take_codes(self, column: str, origin: "Table", rows: np.ndarray) -> None:
+        """Spare reading a column that holds these rows of another table's, with every label among them."""
+        codes, labels = origin.codes(column)
+        self._read(column, "codes", lambda: (codes[rows], labels))
+
     def keys(self, column: str) -> tuple[np.ndarray, list[str]]:
         """The codes of a key column, which may have no gaps, and its labels."""
         codes, levels = self.codes(column)

@@ -62,6 +62,7 @@ class Simulator:
         state = _choose(likelihood.open_with(*arguments[:2], index.opening_x)[1][0].T[sessions], rng)
         alive, outcome, steps = np.arange(len(sessions)), np.full(len(sessions), -1), []
         before = {source: np.zeros(len(sessions)) for source in sources}
+        destinations = np.append(np.arange(n), tree.leaves)
         for t in range(limit.max()):
             own, length = sessions[alive], lengths[alive]
             rows = index.starts[own] + np.where(t < length, t, length - period[alive] + (t - length) % period[alive])
@@ -72,7 +73,7 @@ class Simulator:
             now = {source: self._feature(source, drawn, rows) for source in sources}
             x = model.covariates.matrix({s: before[s] if s.lagged else now[s] for s in sources}.__getitem__, len(rows))
             log_moves = branches.probabilities(arguments[2], x, own, tree.bounds, tree.parent)[0]
-            chances = np.exp(log_moves[state, :, np.arange(len(rows))][:, np.append(np.arange(n), tree.leaves)])
+            chances = np.exp(log_moves[state, :, np.arange(len(rows))][:, destinations])
             last = limit[alive] == t + 1
             if not tree.absorbing:
                 chances *= np.equal.outer(last, np.arange(chances.shape[1]) >= n)
@@ -121,12 +122,14 @@ class Simulator:
         return spelt_like(self.model.outcomes.column.values, self.model.outcomes.levels)
 
     def assemble(self, rows: np.ndarray, columns: dict[str, Any], outcome: np.ndarray, **state: Any) -> Turns:
-        """These observed rows with some columns replaced, and with each row's `outcome`."""
+        """These observed rows, some of every session, with some columns replaced, and with each row's `outcome`."""
         template, outcomes = self._template, self.model.outcomes
         name = template.main.find(self.model.options["outcome"]) or outcomes.column.name
         columns = columns | {name: self._outcome_values.take(outcome, allow_fill=True)}
         kept = {key: None if key in columns else values.take(rows) for key, values in self._template_columns.items()}
         main = Table(pd.DataFrame(kept | columns, pd.RangeIndex(1, len(rows) + 1)), "the simulated turns")
+        if session := template.options["session"]:
+            main.take_codes(session, template.main, rows)
         return Turns.restore(template.tables | {"main": main}, template.options, state)
 
     def draw(self, arguments: Sequence[np.ndarray], rng: np.random.Generator) -> Turns:

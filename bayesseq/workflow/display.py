@@ -33,8 +33,10 @@ def table(frame: pd.DataFrame, max_rows: int | None = None) -> str:
 def image(figure: "Figure", description: str) -> str:
     """The figure, embedded. It is closed, so that a notebook does not show it again."""
     import matplotlib.pyplot as plt
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
     plt.close(figure)
+    figure.set_dpi(110)
+    FigureCanvasAgg(figure).print_png(png := io.BytesIO(), pil_kwargs={"compress_level": 3})  # `savefig` draws twice
     encoded = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
