@@ -39,12 +39,12 @@ def test_a_read_only_install_and_a_cache_that_is_shared_then_stale(tmp_path):
         processes = [subprocess.Popen([sys.executable, "-B", "-c", FIT], cwd=tmp_path, **options) for _ in range(n)]
         results = [process.communicate() for process in processes]
         assert not any(process.returncode for process in processes), results
-        return [(*out.split(), "compiling" in err) for out, err in results]
+        return [(*out.split(), err.count("compiling")) for out, err in results]
 
     first, second, warm = *run(2), *run(1)
     assert first[0].startswith(str(install))
     assert first[:3] == second[:3] == warm[:3]
-    assert (first[3] or second[3], warm[3]) == (True, False)
+    assert (first[3] or second[3], warm[3]) == (1, 0)
     assert contents(install) == before  # permissions alone would not hold back root
 
     model.write_text(model.read_text().replace("np.log(2 * np.pi)", "np.log(2 * np.pi) + 2"))

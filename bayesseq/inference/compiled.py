@@ -1,7 +1,6 @@
 """One compiled log density for each structure of model. Data, sizes and prior constants are all inputs."""
 
 import hashlib
-import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from pytensor.graph import graph_replace, rewrite_graph
 from bayesseq.core import graph, process
 from bayesseq.core.kernel import fingerprint, overload
 from bayesseq.core.linking import Slot
+from bayesseq.core.notice import say_compiling
 from bayesseq.core.ops import Score, WeightedSum
 from bayesseq.inference.native import c_function
 
@@ -103,7 +103,7 @@ def density_function(structure: Inputs) -> Any:
 
     @cache
     def jitted() -> Any:
-        print("bayesseq: compiling this kind of model, which happens once and takes up to a minute.", file=sys.stderr)
+        say_compiling()
         inputs, outputs = density_graph(structure)
         with pm.Model(model=None, check_bounds=False):
             return pm.pytensorf.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
