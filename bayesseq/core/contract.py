@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -167,11 +167,13 @@ class Contract(ABC):
         registered = {family: {name: t.registered[name] for name in words & set(t.registered)} for family, t in tables}
         return _rebuild, (type(self), self.data, self.options, self.learned, registered)
 
-    def learn(self, key: str, compute: Callable[[], Any]) -> Any:
-        """What was computed from the first data set."""
-        if key not in self.learned:
-            self.learned[key] = json.loads(json.dumps(compute()))
-        return self.learned[key]
+    @property
+    def learn(self) -> Callable[[str, Callable[[], Any]], Any]:
+        """`learn(key, compute)` gives what was computed from the first data set.
+
+        It does not refer to the model, so parts that keep it make no cycle, and a replicate's model is freed at once.
+        """
+        return partial(_learn, self.learned)
 
     def with_data(self, data: Any) -> Self:
         """The same model for other data, with levels, constants and default priors as they were learned."""
@@ -208,6 +210,12 @@ class Contract(ABC):
             arguments = graph.score_arguments(self.blueprint, created)
             self.likelihood.observe("y", *arguments, observed=self.likelihood.value, dims=self.value_dims)
         return model
+
+
+def _learn(learned: dict[str, Any], key: str, compute: Callable[[], Any]) -> Any:
+    if key not in learned:
+        learned[key] = json.loads(json.dumps(compute()))
+    return learned[key]
 
 
 def _rebuild(kind: type[Contract], data: Any, options: Any, learned: Any, registered: dict[str, Any]) -> Contract:

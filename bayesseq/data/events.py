@@ -13,7 +13,7 @@ from bayesseq.data.event_checks import appearing, one_row_an_event, require_cons
 from bayesseq.data.files import read_table
 from bayesseq.data.records import Records, key_columns
 from bayesseq.data.risk import Risk
-from bayesseq.data.table import Table, as_label, encode, sorted_labels
+from bayesseq.data.table import WHOLE_NUMBER, Table, as_label, encode, sorted_labels
 from bayesseq.errors import DataError, listing, require_choice
 
 if TYPE_CHECKING:
@@ -260,7 +260,7 @@ class Events(SessionData):
     @cached_property
     def _spellings(self) -> dict[str, Any]:
         names, spellings = pd.Series([*self.actors, self.options["everyone"] or self.actors[0]]), {}
-        whole = names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
+        whole = names.str.fullmatch(WHOLE_NUMBER).all()
         for role in ("sender", "receiver"):
             numbered = np.asarray(self.main[self.options[role]].iloc[:100].tolist()).dtype.kind in "iuf"
             spellings[role] = (names.astype("int64") if whole and numbered else names).array

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.table import Table, as_label, fold
+from bayesseq.data.table import WHOLE_NUMBER, Table, as_label, fold
 from bayesseq.data.unpacking import IF_MEANT, allowance, measure_workbook, read_parquet, read_text, require_room
 from bayesseq.errors import DataError
 
@@ -137,8 +137,8 @@ def _text_cells(path: Path, keys: set[str]) -> tuple[pd.DataFrame, str]:
 
 
 def _labels(text: pd.Series) -> pd.Series:
-    """Whole numbers where nothing is lost by that (7, but not 007), and else text."""
-    return text.astype("int64") if text.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() else text.mask(text == "")
+    """Whole numbers where nothing is lost by that, and else text."""
+    return text.astype("int64") if text.str.fullmatch(WHOLE_NUMBER).all() else text.mask(text == "")
 
 
 def _numbers(values: pd.Series, decimal: str, thousands: str) -> pd.Series | None:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesseq.errors import DataError, suggestion
 
+WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}"  # that loses nothing as an integer: 7, but not 007
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 

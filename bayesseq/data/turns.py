@@ -12,7 +12,7 @@ from bayesseq.data import reshaping
 from bayesseq.data.base import SessionData, warn_of_near_duplicates
 from bayesseq.data.columns import Column, agree, main_column, reconcile, side_column
 from bayesseq.data.files import read_table
-from bayesseq.data.table import Table, fold, sorted_labels
+from bayesseq.data.table import WHOLE_NUMBER, Table, fold, sorted_labels
 from bayesseq.data.transcripts import read_transcripts
 from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
 
@@ -232,7 +232,7 @@ class Turns(SessionData):
         if (first[:-1] >= 0).all():
             return column.array.take(first[:-1])
         names = pd.Series(self.speakers)
-        numbered = column.dtype.kind in "iuf" and names.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
+        numbered = column.dtype.kind in "iuf" and names.str.fullmatch(WHOLE_NUMBER).all()
         return (names.astype("int64") if numbered else names).array
 
     def seat_values(self, name: str) -> Any:

@@ -15,6 +15,7 @@ from bayesseq.core.contract import Arguments, Contract, Statistic
 from bayesseq.core.parameters import Values
 from bayesseq.errors import ModelError, muted, suggestion
 from bayesseq.threads import spread
+from bayesseq.workflow.garbage import collect_if_grown
 from bayesseq.workflow.result import Result
 
 if TYPE_CHECKING:
@@ -142,6 +143,7 @@ def check(
     chosen, seeds = _chosen(model, statistics), rng.integers(2**63, size=len(draws))
 
     def replicate(number: int) -> tuple[Any, Arguments, np.random.Generator]:
+        collect_if_grown()
         arguments, stream = model.arguments_at(draws[number]), np.random.default_rng(seeds[number])
         with muted():  # flags are counted instead
             return (model.draw if free else model.replicate)(arguments, stream), arguments, stream

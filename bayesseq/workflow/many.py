@@ -14,6 +14,7 @@ from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, 
 from bayesseq.progress import progress
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.fitting import METHODS, Settings
+from bayesseq.workflow.garbage import collect_if_grown
 
 MOST_R_HAT, MOST_DIVERGENT = 1.05, 0.01  # beyond these, a fit counts as failed
 
@@ -43,6 +44,7 @@ def require_usable(fit: Fit) -> None:
 def attempt(
     function: Callable[..., Any], task: Sequence[Any], rng: np.random.Generator, cores: int | None = None
 ) -> Any:
+    collect_if_grown()
     try:
         with muted(), np.errstate(all="ignore"), threads.using(cores):
             return function(*task, rng)

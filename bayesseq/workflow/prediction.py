@@ -11,6 +11,7 @@ from bayesseq.data.table import Table
 from bayesseq.errors import ModelError
 from bayesseq.threads import spread
 from bayesseq.workflow import held_out
+from bayesseq.workflow.garbage import collect_if_grown
 from bayesseq.workflow.held_out import Carried
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def predict(fit: "Fit", data: Any, rng: np.random.Generator) -> pd.DataFrame:
     parts = (Carried(fit, fit.model.with_data(whole.select(names))) for names in sessions)
     found = spread(lambda pair: _table(*pair), zip(parts, rng.spawn(len(sessions)), strict=True))
     for names, table in zip(sessions, found, strict=True):
+        collect_if_grown()
         rows = np.concatenate([np.arange(*data.starts[number[name] : number[name] + 2]) for name in names])[table.index]
         tables.append(table.set_axis(rows)[data.scored()[rows]])
     result = pd.concat(tables).sort_index().reset_index(drop=True)
