@@ -1,5 +1,6 @@
 """What the package raises and warns with, and the small checks that raise it."""
 
+import contextlib
 import difflib
 import functools
 import numbers
@@ -30,7 +31,7 @@ class ModelWarning(UserWarning):
     """The data or an assumption is doubtful."""
 
 
-_NOT_THE_USERS = (str(Path(__file__).parent), functools.__file__[:-3])  # the latter for cached properties
+_NOT_THE_USERS = (str(Path(__file__).parent), functools.__file__[:-3], contextlib.__file__[:-3])  # for decorators
 _MUTED = ContextVar("muted", default=False)
 
 
@@ -42,6 +43,20 @@ def muted() -> Iterator[None]:
         yield
     finally:
         _MUTED.reset(token)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Ctrl-C during a kernel can surface while numba returns its arrays, which turns it into a SystemError."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def warn(message: str, category: type[Warning] = ModelWarning) -> None:

@@ -56,3 +56,17 @@ def test_ctrl_c_stops_the_work_and_leaves_nothing_running(call):
     _, busy, children = interrupted(call)
     assert busy < 0.2
     assert not psutil.wait_procs(children, timeout=30)[1]
+
+
+def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(monkeypatch):
+    """numba runs a little Python to return arrays, and a pending signal is raised there."""
+    model = bs.recurrence.example()[0]
+    model.fit("map")
+
+    class Interrupting(dict):
+        def __getitem__(self, key):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("numba.core.serialize._unpickled_memo", Interrupting())
+    with pytest.raises(KeyboardInterrupt):
+        model.fit("map")

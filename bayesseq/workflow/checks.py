@@ -13,7 +13,7 @@ import xarray as xr
 
 from bayesseq.core.contract import Arguments, Contract, Statistic
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, muted, suggestion
+from bayesseq.errors import ModelError, interruptible, muted, suggestion
 from bayesseq.threads import spread
 from bayesseq.workflow.garbage import collect_if_grown
 from bayesseq.workflow.result import Result
@@ -137,6 +137,7 @@ def _frames(observed: list[Measures], replicated: list[Measures]) -> tuple[pd.Da
     return first, second
 
 
+@interruptible()
 def check(
     model: Contract, draws: list[Values], statistics: Any, group: str, free: bool, rng: np.random.Generator
 ) -> Check:
