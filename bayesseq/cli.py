@@ -29,9 +29,8 @@ TABLES = ("actors", "dyads", "sessions")
 def demo(arguments: argparse.Namespace) -> None:
     model, truth = FAMILIES[arguments.family].example()
     print(model, end="\n\n")
-    fit = model.fit(random_seed=1)
     values = model.draw_parameters(1, truth, np.random.default_rng(0))[0]
-    fit = bs.Fit(model, model.align(fit.values, values), fit.record, fit.errors, fit.statistics)
+    fit = model.fit(random_seed=1).aligned(values)
     flat, labels = summary.by_label(list(model.parameters), values)
     table = summary.intervals(fit).rename(columns={"lower": "5.5%", "upper": "94.5%"})
     table.insert(0, "truth", dict(zip(labels, flat, strict=True)))

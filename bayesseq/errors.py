@@ -45,20 +45,6 @@ def muted() -> Iterator[None]:
         _MUTED.reset(token)
 
 
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Ctrl-C during a kernel can surface while numba returns its arrays, which turns it into a SystemError."""
-    try:
-        yield
-    except SystemError as error:
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        if isinstance(cause, KeyboardInterrupt):
-            raise cause from None
-        raise
-
-
 def warn(message: str, category: type[Warning] = ModelWarning) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
     if not _MUTED.get():
@@ -92,6 +78,12 @@ def require_share(argument: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
         raise ModelError(f"{argument}={value!r} cannot be used. Give a number between 0 and 1, such as 0.95.")
     return float(value)
+
+
+def interval_ends(ci_prob: Any) -> list[float]:
+    """The shares below the two ends of a central interval."""
+    half = require_share("ci_prob", ci_prob) / 2
+    return [0.5 - half, 0.5 + half]
 
 
 def generator(random_seed: Any) -> np.random.Generator:

@@ -189,6 +189,13 @@ def test_seed_alone_fixes_the_draws(model, fit):
         np.testing.assert_array_equal(again.values[name], draws)
 
 
+@pytest.mark.parametrize("bad", [95, 0, "0.9"])
+def test_an_interval_that_is_no_share_is_refused(fit, point, bad):
+    for each in (fit, point):
+        with pytest.raises(bs.ModelError, match="between 0 and 1"):
+            each.summary(ci_prob=bad)
+
+
 def test_plots(model, fit, point):
     for figure in (model.data.plot(), fit.plot(), point.plot()):
         assert isinstance(figure, Figure)

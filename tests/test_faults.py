@@ -58,10 +58,11 @@ def test_ctrl_c_stops_the_work_and_leaves_nothing_running(call):
     assert not psutil.wait_procs(children, timeout=30)[1]
 
 
-def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(monkeypatch):
+@pytest.mark.parametrize("verb", [lambda fit: fit.model.fit("map"), bs.hmm.states, bs.hmm.trajectories])
+def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(monkeypatch, verb):
     """numba runs a little Python to return arrays, and a pending signal is raised there."""
-    model = bs.recurrence.example()[0]
-    model.fit("map")
+    model, truth = bs.hmm.example()
+    verb(fit := model.at(truth))
 
     class Interrupting(dict):
         def __getitem__(self, key):
@@ -69,4 +70,4 @@ def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(monkeypatch):
 
     monkeypatch.setattr("numba.core.serialize._unpickled_memo", Interrupting())
     with pytest.raises(KeyboardInterrupt):
-        model.fit("map")
+        verb(fit)

@@ -23,8 +23,8 @@ def loop(result, stacks, index):
 @cache
 def _loop(score: Score, index: tuple[Slot, ...]) -> Any:
     source = _LOOP.format(rows="".join(f"stacks[{place}][row], " for place in range(len(score.argument_ndims))))
-    names = {"forward": score.linked(index)[0], "copy_into": copy_into, "__name__": __name__}
-    key = f"{score.key}-{fingerprint(__name__)}-{int(bool(numba.config.BOUNDSCHECK))}"
+    names = {"forward": score.linked_forward(index), "copy_into": copy_into, "__name__": __name__}
+    key = f"{score.key}-{fingerprint(__name__)}"
     return numba.njit(compile_numba_function_src(source, "loop", names, cache_key=key), cache=True, nogil=True)
 
 

@@ -10,18 +10,6 @@ from bayesseq.errors import ModelError, require_memory
 REMEDY = "Check that the candidates are not an id column, and split the data into sessions or group rare ones."
 
 
-def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number among the distinct rows, in order of appearance, and one row of each."""
-    kind, n_kinds = np.zeros(len(matrix), np.int64), 1
-    for column in matrix.T:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        kind, kinds = pd.factorize(kind * len(values) + codes)
-        n_kinds = len(kinds)
-    example = np.zeros(n_kinds if len(matrix) else 0, np.int64)
-    example[kind] = np.arange(len(matrix))
-    return kind, example
-
-
 class ChoiceIndexBuilder:
     """Collects atoms and grows the tree of patterns. Node 0 is the empty pattern."""
 

@@ -208,7 +208,7 @@ class Contract(ABC):
         with pm.Model(model=None, coords=self.coords) as model:
             created = graph.add_variables(self.blueprint, {p.name: tuple(p.coords) for p in self.parameters})
             arguments = graph.score_arguments(self.blueprint, created)
-            self.likelihood.observe("y", *arguments, observed=self.likelihood.value, dims=self.value_dims)
+            self.likelihood.observe("y", *arguments, dims=self.value_dims)
         return model
 
 

@@ -8,10 +8,11 @@ from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature
 from bayesseq.core.formula import Factor, Term, parse
-from bayesseq.errors import ModelError, suggestion
+from bayesseq.errors import ModelError, require_memory, suggestion
 
 MOST_COEFFICIENTS = 10_000
 
@@ -89,11 +90,19 @@ class Design:
     def labels(self) -> list[str]:
         return [coefficient.label for coefficient in self.coefficients]
 
+    def products(self, n_rows: int, values: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Coefficients by rows, from the values that each feature's payload has at the rows."""
+        n = len(self.coefficients)
+        require_memory(24 * n * n_rows, f"A design of {n:,} terms", "Use fewer, or pool them.")
+        result = np.ones((n, n_rows))
+        for row, coefficient in zip(result, self.coefficients, strict=True):
+            for feature in coefficient.features:
+                row *= values(feature.payload)
+        return result
+
     def matrix(self, n_rows: int) -> np.ndarray:
         """Rows by coefficients, where every feature is a column that was read at the rows."""
-        ones = np.ones(n_rows)
-        columns = [np.prod([ones, *(f.payload.array for f in each.features)], axis=0) for each in self.coefficients]
-        return np.reshape(columns, (-1, n_rows)).T.copy()
+        return self.products(n_rows, lambda column: column.array).T.copy()
 
     @property
     def varying(self) -> list[int]:
@@ -158,6 +167,15 @@ def make_design(
         {group: positions for group, positions in pools.items() if positions},
         [term.factors[0].args[0] for term in offset_terms],
     )
+
+
+def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct rows, in order of appearance, and the first row of each."""
+    kind = np.zeros(len(matrix), np.int64)
+    for column in matrix.T:
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        kind = pd.factorize(kind * len(values) + codes)[0]
+    return kind, np.flatnonzero(np.diff(np.maximum.accumulate(kind), prepend=-1))
 
 
 class _Coder:

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from bayesseq.errors import ModelError
@@ -22,12 +23,13 @@ _KERNEL_MODULES: set[str] = set()
 
 @cache
 def fingerprint(module: str) -> str:
-    """A hash of a module's source and of the kernel modules that it imports."""
+    """A hash of a module's source, of the kernel modules that it imports, and of whether bounds are checked."""
     imported = {
         value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         for value in vars(sys.modules[module]).values()
     }
     digest = hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + Path(__file__).read_bytes())
+    digest.update(bytes([bool(numba.config.BOUNDSCHECK)]))
     for other in sorted(_KERNEL_MODULES & imported - {module}):
         digest.update(fingerprint(other).encode())
     return digest.hexdigest()[:24]
@@ -41,7 +43,7 @@ def cache_by_source(function: Callable[..., Any]) -> Callable[..., Any]:
     if not hasattr(sys.modules.get(function.__module__), "__file__"):
         raise ModelError(f"'{function.__name__}' is cached under its source, so it needs a file. Import it from one.")
     _KERNEL_MODULES.add(function.__module__)
-    CACHED_SRC_FUNCTIONS[function] = f"{fingerprint(function.__module__)}-{int(bool(numba.config.BOUNDSCHECK))}"
+    CACHED_SRC_FUNCTIONS[function] = fingerprint(function.__module__)
     return function
 
 
@@ -66,12 +68,29 @@ class SelfContained(Compiler):
         return super().compile_extra(function)
 
 
+class Interruptible(CPUDispatcher):
+    """Ctrl-C during a kernel can surface while numba returns its arrays, which turns it into a SystemError."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return CPUDispatcher.__call__(self, *arguments, **keywords)
+        except SystemError as error:
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
+
+
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function of arrays and numbers. Use as `@kernel`, or as `@kernel(**numba_options)`."""
     if function is None:
         return lambda function: kernel(function, **options)
     defaults = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": REORDERING}
-    return numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
+    compiled = numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
+    compiled.__class__ = Interruptible
+    return compiled
 
 
 # Counting references to arrays can cost more than a short function's work. One that makes and returns none need not.

@@ -70,17 +70,20 @@ class Score(Op):
         pointwise, *work = self.forward(*arguments, index)
         return pointwise, self.backward(weights, *arguments, index, *work)
 
+    def linked_forward(self, index: Sequence[Any]) -> Any:
+        """The kernel as `linking.linked` gives it, for an index with these `dtype`s and `ndim`s."""
+        return linking.linked(self.forward, self._input_types(index))
+
+    def linked_backward(self, index: Sequence[Any]) -> Any:
+        seeds, *work = (linking.array_type("float64", ndim) for ndim in (1, *self.work_ndims))
+        return linking.linked(self.backward, (seeds, *self._input_types(index), *work))
+
     def linked(self, index: Sequence[Any]) -> tuple[Any, Any]:
-        """Both kernels as `linking.linked` gives them, for an index with these `dtype`s and `ndim`s."""
+        return self.linked_forward(index), self.linked_backward(index)
+
+    def _input_types(self, index: Sequence[Any]) -> tuple[Any, ...]:
         kind = linking.tuple_type([linking.array_type(each.dtype, each.ndim) for each in index], self.index_type)
-        seeds, arguments, work = (
-            [linking.array_type("float64", ndim) for ndim in ndims]
-            for ndims in ((1,), self.argument_ndims, self.work_ndims)
-        )
-        return (
-            linking.linked(self.forward, (*arguments, kind)),
-            linking.linked(self.backward, (*seeds, *arguments, kind, *work)),
-        )
+        return *(linking.array_type("float64", ndim) for ndim in self.argument_ndims), kind
 
 
 class ScoreGradient(Op):
@@ -142,12 +145,12 @@ def _(arrays: Any) -> Any:
 
 @register_funcify_default_op_cache_key(Score)
 def _(op: Score, node: Apply, **_: Any) -> Any:
-    return _as_outputs(op.linked(node.inputs[len(op.argument_ndims) :])[0], node)
+    return _as_outputs(op.linked_forward(node.inputs[len(op.argument_ndims) :]), node)
 
 
 @register_funcify_default_op_cache_key(ScoreGradient)
 def _(op: ScoreGradient, node: Apply, **_: Any) -> Any:
-    return _as_outputs(op.score.linked(node.inputs[op.index_from : op.work_from])[1], node)
+    return _as_outputs(op.score.linked_backward(node.inputs[op.index_from : op.work_from]), node)
 
 
 def _as_outputs(call: Any, node: Apply) -> Any:
@@ -215,7 +218,7 @@ class Likelihood:
         return self.score(*arguments, *Index(self)(value, return_list=True), return_list=True)[0]
 
     def observe(self, name: str, *arguments: Any, **kwargs: Any) -> Any:
-        """Add the variable to the enclosing `pm.Model`. Keywords such as `observed` and `dims` go to PyMC."""
+        """Add the variable to the enclosing `pm.Model`. Keywords go to PyMC; `observed` defaults to `value`."""
 
         def dist(*inputs: Any) -> Any:
             *parameters, size = inputs
@@ -237,7 +240,7 @@ class Likelihood:
             signature=f"{','.join(cores[:-1])}->{cores[-1]}",
             dtype=self.value.dtype.name,
             class_name="Sequences",
-            **kwargs,
+            **{"observed": self.value} | kwargs,
         )
 
 

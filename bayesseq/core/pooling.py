@@ -1,16 +1,19 @@
 """A design's coefficients as parameters: population values, and their deviations across groups of sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 
 from bayesseq.core.design import Design
+from bayesseq.core.ops import shaped
 from bayesseq.core.parameters import Argument, Derived, Parameter, Values
 from bayesseq.core.priors import Learned, Prior
 from bayesseq.data.base import SessionData
 from bayesseq.data.table import encode
-from bayesseq.errors import DataError, ModelError, require_choice, suggestion
+from bayesseq.errors import DataError, ModelError, listing, require_choice, suggestion
 
 POOLINGS = ("normal", "student_t", "correlated")
 COEFFICIENT_SD = 2.5
@@ -95,6 +98,26 @@ def coefficients(design: Design, data: SessionData, pooling: str) -> Coefficient
         groups[name] = [levels[level] for level in level_of]
     session = np.arange(data.n_sessions)[:, None] if design.pooled else -1
     return Coefficients(parameters, Argument(picks, session), derived, groups)
+
+
+def with_intercept(found: Coefficients, prior: Prior, **changes: Any) -> Coefficients:
+    """With this prior for any `Intercept`, which starts at its `mu`. `changes` are further ones to `beta`."""
+    if not found.parameters or "Intercept" not in (beta := found.parameters[0]).labels:
+        return found
+    assert isinstance(beta.prior, tuple)
+    is_intercept = np.array(beta.labels) == "Intercept"
+    priors = tuple(prior if chosen else each for chosen, each in zip(is_intercept, beta.prior, strict=True))
+    beta = replace(beta, prior=priors, start=prior.arguments["mu"] * is_intercept, **changes)
+    return replace(found, parameters=[beta, *found.parameters[1:]])
+
+
+def own_coefficients(beta: Any, design: Design, data: SessionData) -> Any:
+    """A tensor from a user's own PyMC model, as a matrix with one row or a row for each session."""
+    if design.pooled:
+        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each session.")
+    n, tensor = len(design.labels), pt.atleast_1d(pt.as_tensor(pt.zeros(0) if beta is None else beta))
+    advice = f"Give ({n},) for {listing(design.labels)}, or ({data.n_sessions}, {n}) by session, as beta=."
+    return pt.atleast_2d(shaped("beta", tensor, (data.n_sessions, n) if tensor.ndim > 1 else (n,), advice))
 
 
 def group_levels(data: SessionData, group: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:

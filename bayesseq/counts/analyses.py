@@ -16,10 +16,10 @@ from bayesseq.errors import (
     DataError,
     ModelError,
     generator,
+    interval_ends,
     listing,
     require_count,
     require_memory,
-    require_share,
     suggestion,
 )
 from bayesseq.threads import spread
@@ -37,11 +37,6 @@ def _keys(data: Counts, rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {"session": np.array(data.session_names)[data.session_of[rows]], "time": data.times.array[rows]}
     )
-
-
-def _tails(ci_prob: float) -> list[float]:
-    half = require_share("ci_prob", ci_prob) / 2
-    return [0.5 - half, 0.5 + half]
 
 
 def _future_rows(data: Counts, horizon: int, table: Table | None, needed: list[str]) -> Table:
@@ -140,7 +135,7 @@ def forecast(
     `session`, `time`, `step`, and the count's `mean`, `sd`, `median`, `lower` and `upper`. A point fit's intervals
     leave out the uncertainty of its parameters.
     """
-    shares = [0.5, *_tails(ci_prob)]
+    shares = [0.5, *interval_ends(ci_prob)]
     keys, paths = forecast_draws(fit, horizon, data, n, random_seed)
     median, lower, upper = np.quantile(paths, shares, axis=0, method="inverted_cdf").astype(np.int64)
     return keys.assign(mean=paths.mean(axis=0), sd=paths.std(axis=0), median=median, lower=lower, upper=upper)
@@ -161,7 +156,7 @@ def levels(fit: Fit, *, ci_prob: float = 0.89, random_seed: Any = 0) -> pd.DataF
 def level_table(fit: Fit, names: Sequence[str], ci_prob: float, random_seed: Any) -> pd.DataFrame:
     """Some of the columns of `levels`."""
     model: Any = _model_of(fit)
-    data, tails = model.data, _tails(ci_prob)
+    data, tails = model.data, interval_ends(ci_prob)
     total = int(np.clip(1e7 / len(data.main), 200, 4000))
     n = total // len(chosen := fit.spaced(total))
     require_memory(32 * len(names) * total * len(data.main), "The levels' intervals", "Select fewer series.")
@@ -200,7 +195,6 @@ def effects(fit: Fit, *, ci_prob: float = 0.89) -> pd.DataFrame:
     labels = [each.label for each in model.design.coefficients if each.features]
     if not labels:
         raise ModelError("The formula has no covariate, so there are no effects. Add one.")
-    _tails(ci_prob)
     table = intervals(fit, ci_prob, every=model.has_intercept)[["estimate", "lower", "upper"]]
     columns: dict[str, np.ndarray] = {}
     if model.has_intercept:

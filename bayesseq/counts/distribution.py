@@ -12,6 +12,7 @@ from typing import Any
 import pytensor.tensor as pt
 
 from bayesseq.core.ops import shaped
+from bayesseq.core.pooling import own_coefficients
 from bayesseq.counts import guide
 from bayesseq.counts.base import CountModel
 from bayesseq.counts.discounted import PEWMA, PoissonGamma
@@ -22,13 +23,7 @@ from bayesseq.errors import ModelError
 
 
 def _coefficients(model: CountModel, beta: Any) -> Any:
-    if model.design.pooled:
-        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each series.")
-    labels, n_sessions = model.design.labels, model.data.n_sessions
-    tensor = pt.as_tensor(pt.zeros(0) if beta is None else beta).astype("float64")
-    shape = (n_sessions if tensor.ndim == 2 else 1, len(labels))
-    advice = f"beta needs a value for each of {labels}, or a row of them for each of {n_sessions} series."
-    return shaped("beta", pt.atleast_2d(tensor), shape, advice)
+    return own_coefficients(beta, model.design, model.data)
 
 
 def _vector(name: str, value: Any) -> Any:
@@ -37,7 +32,7 @@ def _vector(name: str, value: Any) -> Any:
 
 def _observe(name: str, model: CountModel, beta: Any, others: list[Any], kwargs: dict[str, Any]) -> Any:
     likelihood = replace(model.likelihood, shapes=(beta.type.shape, *model.likelihood.shapes[1:]))
-    return likelihood.observe(name, beta, *others, **{"observed": likelihood.value} | kwargs)
+    return likelihood.observe(name, beta, *others, **kwargs)
 
 
 def _discounted(kind: type[PoissonGamma]) -> Callable[..., Any]:

@@ -107,17 +107,9 @@ class PAR(CountModel):
     @cached_property
     def coefficients(self) -> pool.Coefficients:
         """The intercept's prior is centred on the data's rate, and is wide enough for covariates far from zero."""
-        found, labels = super().coefficients, self.design.labels
-        if "Intercept" not in labels:
-            return found
-        beta, *others = found.parameters
         spreads = np.array([each.spread for each in self.design.coefficients])
         sd = pool.COEFFICIENT_SD * np.sqrt(1 + ((self.origins / spreads) ** 2).sum())
-        own = Prior("Normal", mu=self.log_rate, sigma=sd)
-        assert isinstance(beta.prior, tuple)
-        priors = tuple(own if label == "Intercept" else each for label, each in zip(labels, beta.prior, strict=True))
-        start = self.log_rate * (np.array(labels) == "Intercept")
-        return replace(found, parameters=[replace(beta, prior=priors, start=start), *others])
+        return pool.with_intercept(super().coefficients, Prior("Normal", mu=self.log_rate, sigma=sd))
 
     @property
     def _lags(self) -> list[str]:

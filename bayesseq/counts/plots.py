@@ -9,7 +9,7 @@ from bayesseq.counts import analyses
 from bayesseq.counts.predictive import CI_PROB
 from bayesseq.data.counts import drawable
 from bayesseq.data.figures import COLOURS
-from bayesseq.errors import ModelError
+from bayesseq.errors import ModelError, interval_ends
 from bayesseq.workflow.fit import Fit
 
 FAN = (0.95, 0.8, 0.5)
@@ -49,7 +49,7 @@ def plot_series(
             chosen = (future[0]["session"] == name).to_numpy()
             x, paths = drawable(future[0]["time"][chosen]), future[1][:, chosen]
             for share in FAN:
-                band = np.quantile(paths, [0.5 - share / 2, 0.5 + share / 2], axis=0)
+                band = np.quantile(paths, interval_ends(share), axis=0)
                 width = 6 if horizon == 1 else 0  # a band over one period has no area
                 axes.fill_between(x, *band, color=COLOURS[1], alpha=0.22, linewidth=width)
             shares = ", ".join(f"{share:.0%}" for share in reversed(FAN))

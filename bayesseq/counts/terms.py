@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature, Learn, covariate, numeric
+from bayesseq.core.covariates import FUNCTIONS, Expansion, Learn, covariate, numeric
 from bayesseq.core.design import Coefficient, Design, make_design
 from bayesseq.core.formula import Factor, parse
 from bayesseq.data.columns import Column
 from bayesseq.data.counts import Counts
-from bayesseq.errors import ModelError, require_memory, suggestion
+from bayesseq.errors import ModelError, suggestion
 from bayesseq.inference.identify import LinearLikelihood
 
 if TYPE_CHECKING:
@@ -55,17 +55,7 @@ def _by_row(values: np.ndarray, level: str, data: Counts) -> np.ndarray:
 
 def columns(design: Design, data: Counts) -> np.ndarray:
     """Coefficients by rows."""
-    shape = len(design.coefficients), len(data.main)
-    require_memory(24 * shape[0] * shape[1], f"A design of {shape[0]:,} terms", "Use fewer, or pool them.")
-
-    def values(feature: Feature) -> np.ndarray:
-        return _by_row(feature.payload.array, feature.payload.level, data)
-
-    matrix = np.ones(shape)
-    for row, coefficient in zip(matrix, design.coefficients, strict=True):
-        for feature in coefficient.features:
-            row *= values(feature)
-    return matrix
+    return design.products(len(data.main), lambda column: _by_row(column.array, column.level, data))
 
 
 def offsets(design: Design, data: Counts, learn: Learn) -> np.ndarray:

@@ -43,6 +43,7 @@ class SessionData(ABC):
 
     kinds: ClassVar[dict[str, type["SessionData"]]] = {}
     noun: ClassVar[str]  # what a row is, in the plural
+    session_like: ClassVar[tuple[str, ...]] = ("meeting", "conversation", "sequence", "dialogue", "episode", "lesson")
 
     tables: dict[str, Table]  # "main", sorted by session and order, and the side tables
     options: dict[str, Any]  # column names and rules, as JSON
@@ -65,7 +66,7 @@ class SessionData(ABC):
         self.tables, self.options, self.state = dict(tables), options, state
         main = tables["main"]
         if options["session"] is None:
-            session, self.session_names = np.zeros(len(main), np.int64), [self._only_session()]
+            session, self.session_names = np.zeros(len(main), np.int64), ["1"]
         else:
             codes, labels = main.keys(options["session"])
             session, appearing = pd.factorize(codes)
@@ -117,8 +118,23 @@ class SessionData(ABC):
         """Tables and state for a data set derived from this one, with whatever was inferred from the rows fixed."""
         return self.tables, self.state
 
-    def _only_session(self) -> str:
-        return "1"
+    def warn_of_sessions(self) -> bool:
+        """Returns whether a column that was not named seems to hold the sessions."""
+        warn_of_near_duplicates(self.session_names, "sessions")
+        column = None if self.options["session"] else self.main.find(*self.session_like)
+        if overlooked := column is not None and self.main[column].nunique() > 1:
+            warn(f"All {self.noun} count as one session. If '{column}' names the sessions, pass session='{column}'.")
+        return overlooked
+
+    def _roster_table(self) -> Table | None:
+        """What lists who could act in each session, if anything does."""
+        actors = self.tables.get("actors")
+        lists_roster = actors is not None and (self.session_key(actors) is not None or self.n_sessions == 1)
+        return self.tables.get("seats", actors if lists_roster else None)
+
+    @property
+    def roster_is_inferred(self) -> bool:
+        return self.state.get("inferred_roster", self._roster_table() is None)
 
     def _match_sessions(self, sessions: Table) -> np.ndarray:
         key = self.session_key(sessions)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import SessionData, warn_of_near_duplicates
+from bayesseq.data.base import SessionData
 from bayesseq.data.columns import Column, agree, side_column
 from bayesseq.data.files import NO_NUMBER, read_table
 from bayesseq.data.table import Table, as_label, fold
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 MOST_COUNT = 1e12
 MOST_PANELS = 12
 TIME_LIKE = ("t", "date", "year", "quarter", "month", "week", "day", "period")
-SESSION_LIKE = ("series", "country", "unit", "panel")
 ROUNDING = 0.15  # of a step, as in years written 1969.08, 1969.17
 
 
@@ -88,6 +87,7 @@ class Counts(SessionData):
     """
 
     noun = "periods"
+    session_like = ("series", "country", "unit", "panel")
 
     counts: np.ndarray
     clock: Clock
@@ -115,9 +115,7 @@ class Counts(SessionData):
         self._load(tables, options, {})
         if np.isnan(self.counts).all():
             raise DataError(f"{main.source} has no value in '{options['count']}'. Name the column with count=.")
-        warn_of_near_duplicates(self.session_names, "sessions")
-        if options["session"] is None and (column := main.find(*SESSION_LIKE)) and main[column].nunique() > 1:
-            warn(f"All rows count as one series. If '{column}' names the series, pass session='{column}'.")
+        self.warn_of_sessions()
         if options["time"] is None:
             self._warn_of_unused_time()
 

@@ -9,7 +9,6 @@ import pandas as pd
 from bayesseq.data.base import warn_of_near_duplicates
 from bayesseq.data.records import flags, key_columns
 from bayesseq.data.table import Table, as_label, encode, sorted_labels
-from bayesseq.data.turns import SESSION_LIKE
 from bayesseq.errors import DataError, listing, warn
 
 if TYPE_CHECKING:
@@ -62,9 +61,7 @@ def one_row_an_event(main: Table, options: dict[str, Any]) -> tuple[Table, dict[
 def warn_of_doubts(events: "Events") -> None:
     options = events.options
     warn_of_near_duplicates(events.actors, "actors")
-    warn_of_near_duplicates(events.session_names, "sessions")
-    if options["session"] is None and (column := events.main.find(*SESSION_LIKE)) and events.main[column].nunique() > 1:
-        warn(f"All events count as one session. If '{column}' names the sessions, pass session='{column}'.")
+    events.warn_of_sessions()
     roster = set(events.actors)
     if joined := [a for a in events.actors if a not in (parts := re.split(r"\s*[,;|]\s*", a)) and roster >= set(parts)]:
         warn(f"'{joined[0]}' counts as one actor, but looks like a list of several. {ONE_RECEIVER}")

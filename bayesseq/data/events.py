@@ -197,11 +197,6 @@ class Events(SessionData):
             places.append(np.where(seats < 0, self.sizes[self.session_of], seats - self.seat_starts[self.session_of]))
         self.sender_of, self.receiver_of = places if options["directed"] else np.sort(places, axis=0)
 
-    def _roster_table(self) -> Table | None:
-        actors = self.tables.get("actors")
-        listed = actors is not None and (self.n_sessions == 1 or self.session_key(actors) is not None)
-        return self.tables.get("seats") or (actors if listed else None)
-
     def _bound_sessions(self) -> None:
         self.start, self.end = self._bound("start"), self._bound("end")
         if ends := self.tables.get("ends"):
@@ -232,10 +227,6 @@ class Events(SessionData):
     @property
     def has_group(self) -> bool:
         return self.options["everyone"] is not None
-
-    @property
-    def roster_is_inferred(self) -> bool:
-        return self.state.get("inferred_roster", self._roster_table() is None)
 
     @property
     def step_of(self) -> np.ndarray:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ORDER_LIKE = ("turn", "time", "timestamp")
-SESSION_LIKE = ("meeting", "conversation", "sequence", "dialogue", "episode", "lesson")
 
 
 class Turns(SessionData):
@@ -76,10 +75,8 @@ class Turns(SessionData):
         options = {argument: main.column_for(argument, name) for argument, name in columns.items()}
         self._load(tables, options | {"missing": missing}, {})
         warn_of_near_duplicates(self.speakers, "speakers")
-        warn_of_near_duplicates(self.session_names, "sessions")
-        if options["session"] is None and (column := main.find(*SESSION_LIKE)) and main[column].nunique() > 1:
-            warn(f"All turns count as one session. If '{column}' names the sessions, pass session='{column}'.")
-        elif options["order"] is None and (column := main.find(*ORDER_LIKE)) and main[column].dtype.kind in "iufmM":
+        unsorted = not self.warn_of_sessions() and options["order"] is None
+        if unsorted and (column := main.find(*ORDER_LIKE)) and main[column].dtype.kind in "iufmM":
             values = self.main[column].reset_index(drop=True)
             if ((values < values.shift()) & (self.position > 0)).any():
                 warn(
@@ -177,15 +174,6 @@ class Turns(SessionData):
 
     def _seat_key(self, session: np.ndarray, speaker: np.ndarray) -> np.ndarray:
         return session * max(len(self.speakers), 1) + speaker
-
-    def _roster_table(self) -> Table | None:
-        actors = self.tables.get("actors")
-        lists_roster = actors is not None and (self.session_key(actors) is not None or self.n_sessions == 1)
-        return self.tables.get("seats", actors if lists_roster else None)
-
-    @property
-    def roster_is_inferred(self) -> bool:
-        return self.state.get("inferred_roster", self._roster_table() is None)
 
     def _actor_keys(self, table: Table) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """The session (-1 if it has no turns here) and the actor's code of each row of a side table, and the actors."""

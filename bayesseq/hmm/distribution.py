@@ -137,4 +137,4 @@ def absorbing_hmm(name: str, turns: Turns, formula: str = "1", *, params: dict[s
         model = model.restore(turns, model.options, model.learned | {"by_session": True})
     arguments = [sum(flat[key][each] if key else pt.zeros(each.shape) for key, each in p.items()) for p in picks]
     likelihood = replace(model.likelihood, shapes=tuple(next(iter(p.values())).shape for p in picks))
-    return likelihood.observe(name, *arguments, observed=likelihood.value, dims=dims)
+    return likelihood.observe(name, *arguments, dims=dims)

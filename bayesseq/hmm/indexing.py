@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesseq.core.design import distinct_rows
 from bayesseq.core.parameters import Argument, Parameter
 from bayesseq.errors import require_memory
 from bayesseq.hmm.emissions.counted import SHARE, Counted
 from bayesseq.hmm.emissions.numeric import Points, Supplied
 from bayesseq.hmm.kernels.chain import later_turns
 from bayesseq.hmm.kernels.index import Index
-from bayesseq.hmm.terms import distinct
 
 if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
@@ -48,7 +48,7 @@ def build_index(model: "AbsorbingHMM") -> Index:
     _, blocks, session_block = np.unique(starts[:-1] // BLOCK, return_index=True, return_inverse=True)
     blocks, block = np.append(blocks, turns.n_sessions), session_block[turns.session_of]
     session = turns.session_of * bool(model.terms.pooled or "by_session" in model.learned)
-    rows, row_of = distinct(np.vstack([model.covariates.x, session, block]))
+    row_of, rows = distinct_rows(np.vstack([model.covariates.x, session, block]).T)
     require_memory(
         8 * len(model.states) * (6 * len(rows) * len(tree.names) + 6 * n_turns),
         f"A transition matrix for each of {len(rows):,} different rows of covariates",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesseq.core.covariates import FUNCTIONS, Expansion, Feature, Learn, covariate
+from bayesseq.core.covariates import FUNCTIONS, Expansion, Learn, covariate
 from bayesseq.core.design import Design, make_design
 from bayesseq.core.formula import Factor
 from bayesseq.data.base import Column
@@ -110,13 +110,7 @@ class Covariates:
 
     def matrix(self, value: Callable[[Source], np.ndarray], n: int) -> np.ndarray:
         """Terms by rows, from each source's values."""
-        values = {source: value(source) for source in self.sources}
-        x = np.ones((len(self.design.coefficients), n))
-        for row, coefficient in zip(x, self.design.coefficients, strict=True):
-            feature: Feature
-            for feature in coefficient.features:
-                row *= values[feature.payload]
-        return x
+        return self.design.products(n, {source: value(source) for source in self.sources}.__getitem__)
 
     def evaluate(self, source: Source, values: Any, origin: str = "at=") -> np.ndarray:
         """A feature at other values of its column, with levels and constants as they were learned."""
@@ -145,12 +139,3 @@ class Covariates:
         """Features by turns, of the columns that are not stated."""
         others = [self._observed(source) for source in self.sources if source.column not in stated]
         return np.reshape(others, (len(others), len(self.turns.main)))
-
-
-def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of equal columns, and each column's set."""
-    codes = np.zeros(x.shape[1], np.int64)
-    for row in x:
-        more, values = pd.factorize(row)
-        codes = pd.factorize(codes * len(values) + more)[0]
-    return np.unique(codes, return_index=True)[1], codes

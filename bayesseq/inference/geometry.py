@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesseq.core.parameters import Parameter, Values
 from bayesseq.core.priors import Prior
-from bayesseq.inference.bending import REACH, Bending
+from bayesseq.inference.bending import NO_BENDING, REACH, Bending
 from bayesseq.inference.curvature import Layout, curvature
 from bayesseq.inference.marginal import Marginal, Scales, root_with_scales
 from bayesseq.inference.mode import Mode, maximise
@@ -46,10 +46,10 @@ def _around_marginal_mode(posterior: Posterior, start: np.ndarray, scales: np.nd
     rescaled = Transport(whitening(centre, None, np.ones(posterior.size)), rescaling).density(posterior.full)
     arrow = curvature(rescaled, np.zeros(posterior.size), Layout(posterior.blocks, free), posterior.unit)
     root = root_with_scales(arrow, scales, precision)
-    if marginal.layout.loose:  # probes are too rough to measure a tail
-        return Transport(whitening(centre, root, posterior.unit), rescaling, root)
-    lower = mode.position - REACH * directions / np.sqrt(np.diag(precision))[:, None]
-    bending = Bending.matching(np.flatnonzero(scales), precision, np.array([*map(marginal.drop, lower)]))
+    bending = NO_BENDING
+    if not marginal.layout.loose:  # probes are too rough to measure a tail
+        lower = mode.position - REACH * directions / np.sqrt(np.diag(precision))[:, None]
+        bending = Bending.matching(np.flatnonzero(scales), precision, np.array([*map(marginal.drop, lower)]))
     return Transport(whitening(centre, root, posterior.unit), rescaling, root, bending)
 
 

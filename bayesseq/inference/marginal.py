@@ -63,11 +63,17 @@ class Marginal:
         self.accuracy = PROBED if self.layout.loose else EXACT
         self.best: tuple[Integral, np.ndarray] | None = None  # and its gradient
 
+    def _warm(self, position: np.ndarray) -> np.ndarray:
+        return position if self.best is None else np.where(self.inner, self.best[0].mode.position, position)
+
+    def _is_impossible(self, position: np.ndarray) -> bool:
+        return not np.isfinite(self.joint(self._warm(position))[0])
+
     def integral(self, position: np.ndarray) -> Integral:
-        root = None
-        if self.best is not None:
-            position, root = np.where(self.inner, self.best[0].mode.position, position), self.best[0].mode.root
-        mode = maximise(self.joint, position, self.layout, self.unit, tolerance=self.accuracy.inner, root=root)
+        root = None if self.best is None else self.best[0].mode.root
+        mode = maximise(
+            self.joint, self._warm(position), self.layout, self.unit, tolerance=self.accuracy.inner, root=root
+        )
         covariance: Root | Probed = mode.root
         if self.layout.loose:
             covariance = Probed(self.joint, mode.position, mode.gradient, self.unit, mode.root.diagonal)
@@ -81,10 +87,9 @@ class Marginal:
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         if self.best is not None:
-            start = np.where(self.inner, self.best[0].mode.position, position)
-            if np.array_equal(start, self.best[0].mode.position):
+            if np.array_equal(self._warm(position), self.best[0].mode.position):
                 return self.best[0].value, self.best[1]
-            if not np.isfinite(self.joint(start)[0]):
+            if self._is_impossible(position):
                 return -np.inf, np.zeros(len(position))
         value, mode, covariance = found = self.integral(position)
 
@@ -136,8 +141,7 @@ class Marginal:
     def drop(self, position: np.ndarray) -> float:
         """How far the log marginal density lies below that at the best point."""
         assert self.best is not None
-        start = np.where(self.inner, self.best[0].mode.position, position)
-        return self.best[0].value - self.integral(start).value if np.isfinite(self.joint(start)[0]) else np.inf
+        return np.inf if self._is_impossible(position) else self.best[0].value - self.integral(position).value
 
     def scale_precision(self, directions: np.ndarray) -> np.ndarray:
         """Minus the second derivatives at the best point, along rows that each move one scale by 1."""

@@ -75,7 +75,7 @@ def c_function(function: Callable[..., Any], arrays: Sequence[np.ndarray], key: 
         length += 1 + array.ndim
     names = {"np": np, "carray": numba.carray, "pointer": pointer, "copy_into": copy_into, "function": function}
     source = _ENTRY.format(length=length, arrays=", ".join(views))
-    full_key = f"{key}-{fingerprint(__name__)}-{int(bool(numba.config.BOUNDSCHECK))}"
+    full_key = f"{key}-{fingerprint(__name__)}"
     entry = compile_numba_function_src(source, "entry", names | {"__name__": __name__}, cache_key=full_key)
     return numba.cfunc(SIGNATURE, cache=True, error_model="numpy", pipeline_class=SelfContained)(entry)
 

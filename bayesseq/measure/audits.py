@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from bayesseq.data.table import as_label, encode, fold
 from bayesseq.data.turns import Turns
-from bayesseq.errors import DataError, ModelError, generator, require_share, warn
+from bayesseq.errors import DataError, ModelError, generator, interval_ends, require_share, warn
 from bayesseq.measure.batches import Cache
 from bayesseq.measure.columns import labels_of, table_of, texts_of
 from bayesseq.measure.markers import MARKERS, swap_markers
@@ -66,7 +66,7 @@ def agreement(
     with np.errstate(all="ignore"):  # kappa is undefined where both sides use one label
         kappa, kappas = (share - chance) / (1 - chance), (shares - chances) / (1 - chances)
         if 0 < share < 1:
-            ends = np.nanquantile(kappas, [0.5 - level / 2, 0.5 + level / 2])
+            ends = np.nanquantile(kappas, interval_ends(level))
         else:  # resampling sees no doubt
             ends = np.maximum((np.array([lower, upper]) - chance) / (1 - chance), -1) + 0 * kappa
     return pd.Series([n, share, lower, upper, kappa, *ends, np.bincount(b).max() / n], COLUMNS)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesseq.core.design import Coefficient
+from bayesseq.errors import interval_ends
 from bayesseq.recurrence.history import split_features
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.summary import NO_ESTIMATE
@@ -51,8 +52,8 @@ def lag_curves(fit: Fit, *, ci_prob: float = 0.89, contrasts: bool = False) -> p
 def _sum(fit: Fit, positions: list[int], ci_prob: float) -> tuple[float, float, float]:
     total = fit.shown["beta"][..., positions].sum(axis=-1)
     if not fit.is_point:
-        lower, upper = np.quantile(total, [0.5 - ci_prob / 2, 0.5 + ci_prob / 2])
+        lower, upper = np.quantile(total, interval_ends(ci_prob))
         return total.mean(), lower, upper
     variance = fit.covariance().to_numpy()[np.ix_(positions, positions)].sum() if fit.errors else np.nan
-    half = ndtri(0.5 + ci_prob / 2) * np.sqrt(variance)
+    half = ndtri(interval_ends(ci_prob)[1]) * np.sqrt(variance)
     return total.item(), total.item() - half, total.item() + half

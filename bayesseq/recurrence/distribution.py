@@ -5,8 +5,8 @@ from typing import Any
 import pytensor.tensor as pt
 
 from bayesseq.core.ops import shaped
+from bayesseq.core.pooling import own_coefficients
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError
 from bayesseq.recurrence.chains import MarkovChain, MixtureTransition
 from bayesseq.recurrence.history import History
 from bayesseq.recurrence.model import RecurrentMultinomial
@@ -41,20 +41,15 @@ def recurrent_multinomial(
     model = RecurrentMultinomial(
         turns, formula, baseline=None, repeats=repeats, condition_on=condition_on, exogenous=exogenous
     )
-    if model.design.pooled:
-        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each session.")
-    n = len(model.design.labels)
-    if beta is None and n:
-        raise ModelError(f"The formula has {n} coefficients. Pass them as beta=.")
-    beta = _shaped("beta", pt.zeros(0) if beta is None else beta, turns.n_sessions, n, "terms")
-    history = model.history if beta.ndim == 1 else History(turns, model.design, range(n), model.history.scored, repeats)
-    n_speakers = len(turns.speakers)
-    baseline = _shaped(
-        "baseline", pt.zeros(n_speakers) if baseline is None else baseline, turns.n_sessions, n_speakers, "speakers"
-    )
+    beta, history = own_coefficients(beta, model.design, turns), model.history
+    if beta.type.shape[0] > 1:
+        history = History(turns, model.design, range(beta.type.shape[1]), history.scored, repeats)
+    n, n_sessions = len(turns.speakers), turns.n_sessions
+    baseline = pt.as_tensor(pt.zeros(n) if baseline is None else baseline)
+    advice = f"Give ({n},) for the speakers, or ({n_sessions}, {n}) by session."
+    baseline = shaped("baseline", baseline, (n,) if baseline.ndim < 2 else (n_sessions, n), advice)
     by_seat = baseline[turns.seat_speaker] if baseline.ndim == 1 else baseline[turns.seat_session, turns.seat_speaker]
-    likelihood = history.likelihood
-    return likelihood.observe(name, pt.atleast_2d(beta), by_seat, **{"observed": likelihood.value} | kwargs)
+    return history.likelihood.observe(name, beta, by_seat, **kwargs)
 
 
 def markov_chain(
@@ -66,7 +61,7 @@ def markov_chain(
     latest speaker changes fastest. Other keywords are as for `RecurrentMultinomial`.
     """
     likelihood = MarkovChain(turns, order=order, condition_on=condition_on).likelihood
-    return likelihood.observe(name, pt.zeros(1), matrix, **{"observed": likelihood.value} | kwargs)
+    return likelihood.observe(name, pt.zeros(1), matrix, **kwargs)
 
 
 def mixture_transition(
@@ -78,9 +73,4 @@ def mixture_transition(
     `turns.speakers`. Other keywords are as for `RecurrentMultinomial`.
     """
     likelihood = MixtureTransition(turns, order=order, condition_on=condition_on).likelihood
-    return likelihood.observe(name, weights, matrix, **{"observed": likelihood.value} | kwargs)
-
-
-def _shaped(name: str, value: Any, n_sessions: int, n: int, noun: str) -> Any:
-    shape = (n,) if pt.as_tensor(value).ndim < 2 else (n_sessions, n)
-    return shaped(name, value, shape, f"Give ({n},) for the {noun}, or ({n_sessions}, {n}) by session.")
+    return likelihood.observe(name, weights, matrix, **kwargs)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesseq.core import choice
-from bayesseq.core.choice_index import ChoiceIndexBuilder, distinct_rows
+from bayesseq.core.choice_index import ChoiceIndexBuilder
 from bayesseq.core.covariates import ColumnValues
-from bayesseq.core.design import Coefficient, Design
+from bayesseq.core.design import Coefficient, Design, distinct_rows
 from bayesseq.core.ops import Likelihood
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, require_memory

@@ -15,6 +15,7 @@ from bayesseq.core.covariates import Feature
 from bayesseq.core.design import Design
 from bayesseq.core.ops import Likelihood
 from bayesseq.core.parameters import Argument, Parameter
+from bayesseq.core.pooling import with_intercept
 from bayesseq.core.priors import Prior
 from bayesseq.data.events import Events
 from bayesseq.data.table import encode
@@ -121,16 +122,12 @@ class EventModel(Model):
 
     @cached_property
     def default_parameters(self) -> list[Parameter]:
-        parameters, labels = list(self.coefficients.parameters), self.design.labels
-        if "Intercept" in labels:
-            centre, beta = self.learn("log rate:", lambda: self._null[1]), parameters[0]
-            own, is_intercept = Prior("Normal", mu=centre, sigma=INTERCEPT_SD), np.array(labels) == "Intercept"
-            assert isinstance(beta.prior, tuple)
-            priors = tuple(own if chosen else prior for chosen, prior in zip(is_intercept, beta.prior, strict=True))
-            sets = {c.contrast: len(c.features[0].payload.parts) for c in self.design.coefficients if c.contrast}
-            absorber = (labels.index("Intercept"), np.array(list(sets.values()))) if sets else None
-            parameters[0] = replace(beta, prior=priors, start=centre * is_intercept, absorber=absorber)
-        return parameters
+        if "Intercept" not in (labels := self.design.labels):
+            return self.coefficients.parameters
+        prior = Prior("Normal", mu=self.learn("log rate:", lambda: self._null[1]), sigma=INTERCEPT_SD)
+        sets = {c.contrast: len(c.features[0].payload.parts) for c in self.design.coefficients if c.contrast}
+        absorber = (labels.index("Intercept"), np.array(list(sets.values()))) if sets else None
+        return with_intercept(self.coefficients, prior, absorber=absorber).parameters
 
     @cached_property
     def arguments(self) -> list[Argument]:

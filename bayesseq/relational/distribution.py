@@ -3,11 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import pytensor.tensor as pt
-
-from bayesseq.core.ops import shaped
+from bayesseq.core.pooling import own_coefficients
 from bayesseq.data.events import Events
-from bayesseq.errors import ModelError
 from bayesseq.relational.base import EventModel
 from bayesseq.relational.models import ActorOriented, RelationalEvents
 
@@ -57,11 +54,5 @@ def actor_oriented(
 
 
 def _observe(name: str, model: EventModel, beta: Any, options: dict[str, Any]) -> Any:
-    if model.design.pooled:
-        raise ModelError("Pooling belongs to your own priors here. Drop `|`, and give beta a row for each session.")
-    tensor = pt.as_tensor(beta)
-    shape = (model.data.n_sessions if tensor.ndim > 1 else 1, len(model.design.labels))
-    likelihood = replace(model.likelihood, shapes=(shape,))
-    matrix = tensor if tensor.ndim > 1 else tensor.reshape((1, -1)) if tensor.ndim == 0 else tensor[None]
-    advice = f"Give ({shape[1]},) for {', '.join(model.design.labels)}, or a row of those for each session."
-    return likelihood.observe(name, shaped("beta", matrix, shape, advice), **{"observed": likelihood.value} | options)
+    matrix = own_coefficients(beta, model.design, model.data)
+    return replace(model.likelihood, shapes=(matrix.type.shape,)).observe(name, matrix, **options)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from bayesseq.core.contract import Arguments, Contract, Statistic
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, interruptible, muted, suggestion
+from bayesseq.errors import ModelError, interval_ends, muted, suggestion
 from bayesseq.threads import spread
 from bayesseq.workflow.garbage import collect_if_grown
 from bayesseq.workflow.result import Result
@@ -116,7 +116,7 @@ def _table(observed: pd.DataFrame, replicated: pd.DataFrame) -> pd.DataFrame:
     tied, defined = np.isclose(drawn, seen, rtol=1e-10, atol=0), ~np.isnan(drawn + seen)
     with warnings.catch_warnings(action="ignore"):  # a statistic may be undefined in every replicate
         p = (((drawn > seen) & ~tied).sum(axis=0) + tied.sum(axis=0) / 2) / defined.sum(axis=0)
-        lower, upper = np.nanquantile(drawn, [0.5 - CI_PROB / 2, 0.5 + CI_PROB / 2], axis=0)
+        lower, upper = np.nanquantile(drawn, interval_ends(CI_PROB), axis=0)
         columns = {"observed": np.nanmean(seen, axis=0), "mean": np.nanmean(drawn, axis=0)}
     labels = [(*key[:-2], f"{key[-2]}[{key[-1]}]" if key[-1] else key[-2]) for key in observed.columns]
     index = pd.MultiIndex.from_tuples(labels, names=["session", "statistic"][-len(labels[0]) :])
@@ -137,7 +137,6 @@ def _frames(observed: list[Measures], replicated: list[Measures]) -> tuple[pd.Da
     return first, second
 
 
-@interruptible()
 def check(
     model: Contract, draws: list[Values], statistics: Any, group: str, free: bool, rng: np.random.Generator
 ) -> Check:

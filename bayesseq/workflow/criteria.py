@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import ModelError, SamplingWarning, interruptible, warn
+from bayesseq.errors import ModelError, SamplingWarning, warn
 from bayesseq.workflow.loo import Tally, tail_length
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ class Scores:
     n_unreliable: int = 0  # units whose Pareto k is too high
 
 
-@interruptible()
 def score(fit: "Fit") -> Scores:
     return _of_point(fit) if fit.is_point else _of_draws(fit)
 

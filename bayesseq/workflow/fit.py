@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayesseq import threads
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, generator, interruptible, require_count, require_memory
+from bayesseq.errors import ModelError, generator, require_count, require_memory
 from bayesseq.inference.convergence import Convergence
 from bayesseq.workflow import display, prediction, reporting
 from bayesseq.workflow.checks import Check, check
@@ -118,7 +118,6 @@ class Fit:
         """The log-likelihood: chains by draws by units."""
         return self.log_likelihoods(slice(None), slice(None)).reshape(*self.shape, -1)
 
-    @interruptible()
     def log_likelihoods(self, draws: slice, units: slice) -> np.ndarray:
         """Some draws, counting through one chain after another, by some units."""
         if "idata" in self.__dict__ and "log_likelihood" in self.idata:
@@ -200,7 +199,6 @@ class Fit:
         with threads.using(None):
             return prediction.predict(self, data, generator(random_seed))
 
-    @interruptible()
     def simulate(self, n: int | None = None, *, random_seed: Any = None) -> Any:
         """One data set, or a list of `n`, each from one posterior draw and fed by its own simulated past."""
         rng, count = generator(random_seed), 1 if n is None else require_count("n", n)

@@ -12,7 +12,6 @@ from bayesseq.errors import (
     ModelWarning,
     SamplingWarning,
     generator,
-    interruptible,
     listing,
     require_choice,
     require_count,
@@ -61,7 +60,6 @@ class Settings:
         return {name: value for name, value in vars(self).items() if name not in ("cores", without)}
 
 
-@interruptible()
 def fit(model: "Model", method: str, settings: Settings, random_seed: Any, warm: Values | None = None) -> Fit:
     """`warm` holds values from a fit to similar data, for the model's `starts`."""
     require_choice("method", method, METHODS)

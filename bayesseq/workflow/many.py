@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 
 from bayesseq import threads
-from bayesseq.errors import ModelError, SamplingWarning, interruptible, muted, require_choice, suggestion, warn
+from bayesseq.errors import ModelError, SamplingWarning, muted, require_choice, suggestion, warn
 from bayesseq.progress import progress
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.fitting import METHODS, Settings
@@ -41,7 +41,6 @@ def require_usable(fit: Fit) -> None:
         raise RuntimeError("the search for the mode did not converge")
 
 
-@interruptible()
 def attempt(
     function: Callable[..., Any], task: Sequence[Any], rng: np.random.Generator, cores: int | None = None
 ) -> Any:

@@ -12,7 +12,7 @@ from bayesseq.core.design import Design
 from bayesseq.core.parameters import Derived, Parameter, Values
 from bayesseq.core.priors import Prior
 from bayesseq.core.spelling import given_values
-from bayesseq.errors import ModelError, generator, interruptible, listing, require_count
+from bayesseq.errors import ModelError, generator, listing, require_count
 from bayesseq.inference.geometry import find_transport
 from bayesseq.inference.identify import LinearLikelihood, Separation
 from bayesseq.inference.point import Point, find_point
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 class Model(Contract):
     """A family's constructor checks its own options and passes all of them here, by name."""
 
-    @interruptible()
     def __init__(self, data: Any, **options: Any) -> None:
         options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
         model = self.restore(data, options, vars(self).get("learned", {}))
@@ -171,7 +170,6 @@ class Model(Contract):
             values[p.name] = np.where(np.isnan(values[p.name]), usual, values[p.name])
         return Fit.at_values(self, values)
 
-    @interruptible()
     def simulate(
         self, n: int | None = None, params: Mapping[str, Any] | None = None, *, random_seed: Any = None
     ) -> Any:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesseq.core.contract import Arguments, Contract
 from bayesseq.data.table import Table
-from bayesseq.errors import ModelError, interruptible
+from bayesseq.errors import ModelError
 from bayesseq.threads import spread
 from bayesseq.workflow import held_out
 from bayesseq.workflow.garbage import collect_if_grown
@@ -51,7 +51,6 @@ def notes_on(carried: Carried) -> list[str]:
     ]
 
 
-@interruptible()
 def predict(fit: "Fit", data: Any, rng: np.random.Generator) -> pd.DataFrame:
     model = fit.model if data is None else fit.model.with_data(data)
     carried = Carried(fit, model)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, generator, muted, require_count, require_share
+from bayesseq.errors import ModelError, generator, interval_ends, muted, require_count
 from bayesseq.workflow import fitting, prediction, summary
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.many import Failure, failure_notes, require_usable, run_many
@@ -66,7 +66,7 @@ def bootstrap(
 
     An `mle` fit is refitted by `mle`, and any other by `map`. The table has percentile intervals.
     """
-    rng, level = generator(random_seed), require_share("ci_prob", ci_prob)
+    rng, (low, high) = generator(random_seed), interval_ends(ci_prob)
     fit = as_point_fit(fit, "bootstrap", rng)
     parts = prediction.clusters(fit.model)
     if len(parts) < 2:
@@ -78,12 +78,12 @@ def bootstrap(
     estimate = summary.intervals(fit)["estimate"]
     draws = pd.DataFrame([each[0] for each in done]).reindex(columns=estimate.index).reset_index(drop=True)
     table = pd.DataFrame({"estimate": estimate, "bias": draws.mean() - estimate, "se": draws.std()})
-    table = table.assign(lower=draws.quantile(0.5 - level / 2), upper=draws.quantile(0.5 + level / 2), n=draws.count())
+    table = table.assign(lower=draws.quantile(low), upper=draws.quantile(high), n=draws.count())
     if changed := sum(each[2] for each in done):
         notes.append(f"{changed} of {len(done)} refits ended in another mode than the original's")
     # Effects of particular sessions and speakers have no counterpart in a resample, and keep their original values.
     values = {name: np.array([[each[1].get(name, value) for each in done]]) for name, value in warm.items()}
-    title = f"Bootstrap of {len(parts)} sessions or groups, {n} refits by {fit.method}, {level:.0%} intervals"
+    title = f"Bootstrap of {len(parts)} sessions or groups, {n} refits by {fit.method}, {ci_prob:.0%} intervals"
     as_draws = Fit.from_values(fit.model, values, {"method": "bootstrap"})
     return Bootstrap(title, table, notes, draws, n - len(done), as_draws, changed)
 

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from bayesseq.core.parameters import Labelled, Values
+from bayesseq.errors import interval_ends, require_share
 
 if TYPE_CHECKING:
     from bayesseq.workflow.fit import Fit
@@ -34,7 +35,7 @@ def summarise(
     fit: "Fit", *, every: bool = False, ci_prob: float | None = None, most: int | None = None
 ) -> pd.DataFrame:
     """Diagnostics take a millisecond a row. With `most`, draws get only enough rows for a display of so many."""
-    chosen = quantities(fit, every)
+    chosen, ci_prob = quantities(fit, every), None if ci_prob is None else require_share("ci_prob", ci_prob)
     table = _estimates(fit, chosen, ci_prob) if fit.is_point else _posterior(fit, chosen, ci_prob, most)
     notes = [fit.record["notes"].get(label, "") for label in table.index]
     if any(notes):
@@ -73,7 +74,7 @@ def _estimates(fit: "Fit", chosen: list[Labelled], ci_prob: float | None) -> pd.
         z = np.where(signed, estimate / np.where(se > 0, se, np.nan), np.nan)
         columns |= {"z": z, "p": 2 * ndtr(-np.abs(z))}
     if ci_prob is not None:
-        half = ndtri(0.5 + ci_prob / 2) * se
+        half = ndtri(interval_ends(ci_prob)[1]) * se
         columns |= {"lower": estimate - half, "upper": estimate + half}
     return pd.DataFrame(columns, index=labels)
 
@@ -85,5 +86,5 @@ def intervals(fit: "Fit", ci_prob: float = 0.89, every: bool = False) -> pd.Data
         table = _estimates(fit, chosen, ci_prob).rename(columns={"se": "sd"})
         return table.reindex(columns=["estimate", "sd", "lower", "upper"])
     draws, labels = by_label(chosen, fit.shown, (fit.n_draws,))
-    lower, upper = np.quantile(draws, [0.5 - ci_prob / 2, 0.5 + ci_prob / 2], axis=0)
+    lower, upper = np.quantile(draws, interval_ends(ci_prob), axis=0)
     return pd.DataFrame({"estimate": draws.mean(0), "sd": draws.std(0), "lower": lower, "upper": upper}, index=labels)

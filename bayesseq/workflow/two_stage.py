@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, softmax
 
-from bayesseq.errors import ModelError, generator, require_share, suggestion
+from bayesseq.errors import ModelError, generator, interval_ends, suggestion
 from bayesseq.inference.identify import LinearLikelihood, faintly_held
 from bayesseq.inference.mode import maximise
 from bayesseq.workflow import fitting, summary
@@ -80,9 +80,7 @@ def pool(fits: Mapping[Any, Fit] | Sequence[Fit], *, sd_prior: float | None = No
         own = stacked.loc[term].reindex(list(named))
         if (usable := (own["sd"] > 0) & own["estimate"].notna()).sum() >= 2:
             y, se = own["estimate"].where(usable, 0.0).to_numpy(), own["sd"].where(usable, np.inf).to_numpy()
-            rows[term], pooled, sd = _normal_normal(
-                y, se, sd_prior or 1 / spread[term], require_share("ci_prob", ci_prob)
-            )
+            rows[term], pooled, sd = _normal_normal(y, se, sd_prior or 1 / spread[term], ci_prob)
             sessions[term] = pd.DataFrame(
                 {"unpooled": own["estimate"], "unpooled_se": own["sd"], "pooled": pooled, "pooled_sd": sd}
             )
@@ -113,9 +111,7 @@ def _normal_normal(
     centre, pooled = weights @ mean[:, 0], weights @ effect
     sd = np.sqrt(weights @ (variance + (mean - centre) ** 2)[:, 0])
     grid = centre + sd * np.linspace(-8, 8, 1601)
-    lower, upper = np.interp(
-        [0.5 - ci_prob / 2, 0.5 + ci_prob / 2], weights @ ndtr((grid - mean) / np.sqrt(variance)), grid
-    )
+    lower, upper = np.interp(interval_ends(ci_prob), weights @ ndtr((grid - mean) / np.sqrt(variance)), grid)
     row = {"mean": centre, "sd": sd, "lower": lower, "upper": upper, "tau": weights @ tau[:, 0], "n": seen.sum()}
     return row, pooled, np.sqrt(weights @ (effect_variance + (effect - pooled) ** 2))
 

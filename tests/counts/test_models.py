@@ -124,7 +124,7 @@ def test_the_distributions_score_any_value_as_the_oracle_does():
             bs.distributions.PoissonGamma("b", omega=0.6, **shared): oracle.discounted(y, eta, 0.6, False),
             bs.distributions.PAR("c", rho=[0.3, 0.1], **shared): oracle.par(y, eta, np.array([0.3, 0.1])),
         }
-        with pytest.raises(bs.ModelError, match="beta needs"):
+        with pytest.raises(bs.ModelError, match="beta has the wrong shape"):
             bs.distributions.PEWMA("d", counts, "x", omega=0.6, beta=[1, 2])
     for variable, expected in variables.items():
         np.testing.assert_allclose(pm.logp(variable, y[2:].astype(int)).eval(mode=IN_PYTHON), expected[2:])

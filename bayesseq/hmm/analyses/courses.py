@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import rel_entr, softmax
 
+from bayesseq.core.design import distinct_rows
 from bayesseq.core.parameters import Values
 from bayesseq.data.turns import Turns
 from bayesseq.errors import ModelError, require_count, require_memory, require_share
@@ -13,7 +14,6 @@ from bayesseq.hmm.analyses.scenarios import script, stated_table
 from bayesseq.hmm.analyses.uncertainty import bounds, model_of, plausible, typical
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Process, checked_horizon, parts_at, values_by_turn
-from bayesseq.hmm.terms import distinct
 from bayesseq.workflow.fit import Fit
 
 WITH_INTERVALS = ("p_outcome", "innovation")
@@ -33,7 +33,7 @@ class Course:
         if self.profile.shape[1] or self.steps[0]:
             every = np.arange(len(self.rows))
             x = [model.covariates.at(dict(self.profile.items()) | step, every) for step in self.steps]
-            first, self.rows = distinct(np.vstack([*x, session := self.session[self.rows]]))
+            self.rows, first = distinct_rows(np.vstack([*x, session := self.session[self.rows]]).T)
             self.x, self.session = [np.ascontiguousarray(each[:, first]) for each in x], session[first]
 
     def __str__(self) -> str:

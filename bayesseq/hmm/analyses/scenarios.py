@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesseq.core.design import distinct_rows
 from bayesseq.core.parameters import Values
 from bayesseq.data.files import read_table
 from bayesseq.data.table import as_label, encode, fold
@@ -14,7 +15,7 @@ from bayesseq.errors import ModelError, listing, require_memory, suggestion
 from bayesseq.hmm.kernels import likelihood
 from bayesseq.hmm.model import AbsorbingHMM
 from bayesseq.hmm.process import Parts, parts_at
-from bayesseq.hmm.terms import by_turn, distinct, spelt_like
+from bayesseq.hmm.terms import by_turn, spelt_like
 
 
 def _used(model: AbsorbingHMM) -> dict[str, str]:
@@ -80,9 +81,10 @@ def scenario(model: AbsorbingHMM, table: pd.DataFrame, forced: Mapping[str, Any]
     table = table.drop(columns=list(forced), errors="ignore")
     stated, opens = [*table.columns, *forced], turns.starts[turns.session_of]
     session = turns.session_of * bool(model.design.pooled)
-    rows, row_of = distinct(np.vstack([model.covariates.rest(stated), model.opening.rest(stated)[:, opens], session]))
+    rest = np.vstack([model.covariates.rest(stated), model.opening.rest(stated)[:, opens], session])
+    row_of, rows = distinct_rows(rest.T)
     codes = np.reshape([pd.factorize(table[name])[0] for name in table], (table.shape[1], len(table)))
-    profiles, profile_of = distinct(codes)
+    profile_of, profiles = distinct_rows(codes.T)
     size = len(rows) * len(profiles) * len(model.states) * len(model.tree.names)
     require_memory(80 * size, "Crossing at= with the other covariates", "State every column of the formula in at=.")
     chosen, crossed = np.repeat(profiles, len(rows)), np.tile(rows, len(profiles))

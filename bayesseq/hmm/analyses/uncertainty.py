@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesseq import threads
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, require_share
+from bayesseq.errors import ModelError, interval_ends, require_share
 from bayesseq.hmm.fitting.em import Climber
 from bayesseq.hmm.fitting.search import FINE
 from bayesseq.hmm.model import AbsorbingHMM
@@ -70,13 +70,13 @@ def plausible(fit: Fit, most: int) -> Iterator[Values]:
 
 def bounds(draws: Any, ci_prob: float, shape: tuple[int, ...]) -> np.ndarray:
     """The lower and the upper end, which are NaN without draws."""
-    tail = (1 - require_share("ci_prob", ci_prob)) / 2
+    ends = interval_ends(ci_prob)
     if not len(draws):
         return np.full((2, *shape), np.nan)
     draws = np.asarray(draws)
-    found = np.quantile(draws, [tail, 1 - tail], axis=0)
+    found = np.quantile(draws, ends, axis=0)
     if (partly := np.isnan(draws).any(axis=0) & ~np.isnan(draws).all(axis=0)).any():  # defined in only some draws
-        found[:, partly] = np.nanquantile(draws[:, partly], [tail, 1 - tail], axis=0)
+        found[:, partly] = np.nanquantile(draws[:, partly], ends, axis=0)
     return found
 
 
