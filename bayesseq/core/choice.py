@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.core.kernel import kernel
+from bayesseq.core.kernel import helper, kernel
 from bayesseq.core.ops import Score
 from bayesseq.core.vectormath import exp, exp_of, log, log_of
 
@@ -267,6 +267,22 @@ def add_probabilities(
             o = index.run_option[r] - first
             for k, node in enumerate(index.entry_node[index.entry_starts[r] : index.entry_starts[r + 1]]):
                 totals[index.run_choice[r] + k, o] += normaliser[index.run_choice[r] + k] * options[o] * lift[node]
+
+
+@helper
+def pick(logit: np.ndarray, uniform: float) -> int:
+    """An option, by the softmax. `logit` is left holding the running totals of the weights."""
+    top, total = -np.inf, 0.0
+    for value in logit:
+        top = max(top, value)
+    for o in range(len(logit)):
+        logit[o] = exp(logit[o] - top)
+    for o in range(len(logit)):
+        logit[o] = total = total + logit[o]
+    passed = 0
+    for o in range(len(logit) - 1):
+        passed += logit[o] <= uniform * total
+    return passed
 
 
 def mid_ranks(probabilities: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

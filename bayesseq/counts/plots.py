@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesseq.counts import analyses
-from bayesseq.counts.predictive import CI_PROB
+from bayesseq.counts.predictive import CI_PROB, MOST_MIXED
 from bayesseq.data.counts import drawable
 from bayesseq.data.figures import COLOURS
 from bayesseq.errors import ModelError, interval_ends
@@ -32,7 +32,8 @@ def plot_series(
     if model.has_intercept:
         if ci_prob != CI_PROB:
             raise ModelError(f"One-step predictions have {CI_PROB:.0%} intervals. Leave out ci_prob=.")
-        table, rows = fit.predict()[["mean", "lower", "upper"]], model.units.row
+        rows, weights = model.units.row, np.full(len(model.units), 1 / len(chosen := fit.spaced(MOST_MIXED)))
+        table = model.predict((model.arguments_at(values), weights) for values in fit.draws(chosen))
         label = f"prediction one step ahead, {ci_prob:.0%} interval"
     else:
         table = analyses.level_table(fit, ["expected"], ci_prob, 0).filter(like="expected")

@@ -16,6 +16,7 @@ from bayesseq.data.counts import MOST_COUNT
 CI_PROB = 0.89
 GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 N_STRATA = 8
+MOST_MIXED = 400  # draws behind a predictive interval
 MOST_ADDED = 500.0  # up to this count, nothing is lost where the probability of a zero underflows
 
 
@@ -114,7 +115,7 @@ def describe(
     draws: Iterable[tuple[Arguments, np.ndarray]], one_step: Callable[[Arguments], Predictive], n_units: int
 ) -> pd.DataFrame:
     """The mean and the 89% interval over weighted draws, from an evenly spaced selection of them for each unit."""
-    n = int(np.clip(2e6 / n_units, 25, 400))
+    n = int(np.clip(2e6 / n_units, 25, MOST_MIXED))
     means, sizes, total, passed = np.zeros((n, n_units)), np.ones((n, n_units)), np.zeros(n_units), np.zeros(n_units)
     shares, filled = (np.argsort(np.argsort(np.arange(n) * GOLDEN % 1))[:, None] + 0.5) / n, np.zeros(n_units, int)
     for arguments, weights in draws:

@@ -18,6 +18,11 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
+def entitle(axes: "Axes", text: Any, **style: Any) -> None:
+    """A panel's title. Given no height, Matplotlib would measure every tick to find one, each time that it draws."""
+    axes.set_title(plain(text), y=1.0, **style)
+
+
 def new_figure(
     panels: int = 1, *, columns: int = 3, size: tuple[float, float] = (6.5, 4.0), **sharing: Any
 ) -> tuple["Figure", list["Axes"]]:
@@ -35,4 +40,6 @@ def new_figure(
     for axes in grid.flat[:panels]:
         axes.set_prop_cycle(color=COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
+        if panels > 2:  # small panels are crowded by more ticks, which are also most of the cost of drawing
+            axes.locator_params(nbins=4)
     return figure, list(grid.flat[:panels])

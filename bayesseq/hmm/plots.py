@@ -76,7 +76,7 @@ def plot_trajectories(
 
 def plot_states(fit: Fit, *, words: int = 10) -> "Figure":
     """A panel for each state: its top words or codes, its most unusual means, or else its share of each turn."""
-    from bayesseq.data.figures import GREY, new_figure, plain
+    from bayesseq.data.figures import GREY, entitle, new_figure, plain
 
     model, values, table = model_of(fit), typical(fit), tables.states(fit, words=words, exemplars=0)
     counted, points = model.channels_of(Counted), model.channels_of(Points)
@@ -98,7 +98,7 @@ def plot_states(fit: Fit, *, words: int = 10) -> "Figure":
             names, sizes, label = np.array([f"turn {t}" for t in shares.index]), shares.to_numpy(), "Share of sessions"
         axes.barh(-np.arange(len(names)), sizes, alpha=0.6)
         axes.set_yticks(-np.arange(len(names)), map(plain, names))
-        axes.set_title(plain(f"State {state}\n{row['occupancy']:.0%} of turns, {row['dwell']:.1f} a visit"), size=10)
+        entitle(axes, f"State {state}\n{row['occupancy']:.0%} of turns, {row['dwell']:.1f} a visit", size=10)
         axes.set_xlabel(label)
     return figure
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesseq.core.choice import pick
+from bayesseq.core.kernel import kernel
 from bayesseq.data.table import Table
 from bayesseq.data.turns import Turns
 from bayesseq.hmm.kernels import branches, likelihood
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from bayesseq.hmm.model import AbsorbingHMM
 
 RUNAWAY = 10  # times the longest session, and at least 100 turns, at which a simulation is left unfinished
+TURNS_AT_ONCE = 2048
 FLAG = "a conversation ran ten times the longest observed one, and was left unfinished"
 
 
@@ -34,6 +37,30 @@ class Paths(NamedTuple):
 def _choose(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     edges = weights.cumsum(axis=1)
     return (edges[:, :-1] < rng.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
+
+
+@kernel
+def _walk(
+    log_moves: np.ndarray,
+    destinations: np.ndarray,
+    absorbing: bool,
+    first: np.ndarray,
+    left: np.ndarray,
+    uniforms: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each conversation's states, padded with -1, for at most its turns `left`; and where its last move leads."""
+    (n, span), n_states = uniforms.shape, len(log_moves)
+    states, chosen, logit = np.full((n, span), -1), first.copy(), np.empty(len(destinations))
+    for i in range(n):
+        for k in range(min(span, left[i])):
+            states[i, k] = chosen[i]
+            for d in range(len(logit)):
+                allowed = absorbing or (d >= n_states) == (k + 1 == left[i])
+                logit[d] = log_moves[chosen[i], destinations[d], i * span + k] if allowed else -np.inf
+            chosen[i] = pick(logit, uniforms[i, k])
+            if chosen[i] >= n_states:
+                break
+    return states, chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,27 +89,29 @@ class Simulator:
         state = _choose(likelihood.open_with(*arguments[:2], index.opening_x)[1][0].T[sessions], rng)
         alive, outcome, steps = np.arange(len(sessions)), np.full(len(sessions), -1), []
         before = {source: np.zeros(len(sessions)) for source in sources}
-        destinations = np.append(np.arange(n), tree.leaves)
-        for t in range(limit.max()):
-            own, length = sessions[alive], lengths[alive]
-            rows = index.starts[own] + np.where(t < length, t, length - period[alive] + (t - length) % period[alive])
+        start, destinations = 0, np.append(np.arange(n), tree.leaves)
+        while len(alive):
+            # Unless a covariate is drawn on the way, several turns' moves are known ahead, and found in one go.
+            span = 1 if channels else min(max(TURNS_AT_ONCE // len(alive), 1), limit[alive].max() - start)
+            which = np.repeat(alive, span)
+            t = np.minimum(np.tile(start + np.arange(span), len(alive)), limit[which] - 1)
+            own, length = sessions[which], lengths[which]
+            rows = index.starts[own] + np.where(t < length, t, length - period[which] + (t - length) % period[which])
             drawn = {name: first[own] + t for name, first in self.clocks.items()}
             for channel in channels:
                 drawn |= channel.draw(values, state, rows, np.zeros(len(rows), np.int64), rng)
-            steps.append((alive, np.full(len(alive), t), rows, state, drawn))
-            now = {source: self._feature(source, drawn, rows) for source in sources}
-            x = model.covariates.matrix({s: before[s] if s.lagged else now[s] for s in sources}.__getitem__, len(rows))
+            now = {s: np.column_stack([before[s], self._feature(s, drawn, rows).reshape(-1, span)]) for s in sources}
+            read = {s: (now[s][:, :-1] if s.lagged else now[s][:, 1:]).ravel() for s in sources}
+            x = model.covariates.matrix(read.__getitem__, len(rows))
             log_moves = branches.probabilities(arguments[2], x, own, tree.bounds, tree.parent)[0]
-            chances = np.exp(log_moves[state, :, np.arange(len(rows))][:, destinations])
-            last = limit[alive] == t + 1
-            if not tree.absorbing:
-                chances *= np.equal.outer(last, np.arange(chances.shape[1]) >= n)
-            chosen = _choose(chances, rng)
+            left, uniforms = limit[alive] - start, rng.random((len(alive), span))
+            states, chosen = _walk(log_moves, destinations, tree.absorbing, state, left, uniforms)
+            reached, last = states.ravel() >= 0, (states >= 0).sum(axis=1) == left
+            steps.append((which[reached], t[reached], rows[reached], states.ravel()[reached], drawn))
             ended = (chosen >= n) & (finished[alive] | ~last)  # an unfinished one is not watched after its last turn
             outcome[alive[ended]], going = chosen[ended] - n, (chosen < n) & ~last
-            alive, state, before = alive[going], chosen[going], {s: now[s][going] for s in sources}
-            if not len(alive):
-                break
+            alive, state, before = alive[going], chosen[going], {s: now[s][going, -1] for s in sources}
+            start += span
         joined = [np.concatenate(each) for each in list(zip(*steps, strict=True))[:4]]
         order = np.argsort(joined[0], kind="stable")
         columns = {

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.core.choice import pick
 from bayesseq.core.kernel import helper, kernel
 from bayesseq.core.ops import Score
 from bayesseq.recurrence.gibbs import LEAST_LOG, draw_and_add
-from bayesseq.recurrence.kernels import pick
 
 
 class Roster(NamedTuple):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from bayesseq.core.choice import pick
 from bayesseq.core.kernel import kernel
-from bayesseq.recurrence.kernels import Effects, Products, add_history, pick, read_turn, read_turns, set_standing
+from bayesseq.recurrence.kernels import Effects, Products, add_history, read_turn, read_turns, set_standing
 
 LEAST_LOG = -700.0  # for an impossible turn, so that a Gibbs sampler can leave such a state
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.core.choice import pick
 from bayesseq.core.kernel import helper, kernel
-from bayesseq.core.vectormath import exp
 
 
 class Products(NamedTuple):
@@ -145,19 +145,3 @@ def simulate(
                     own_rows[row] = donors[low + int(uniforms[row, 1] * (high - low))]
             read_turn(products, seats, starts[s], row, own_rows[row], read[row])
     return seats, own_rows
-
-
-@helper
-def pick(logit: np.ndarray, uniform: float) -> int:
-    """An option, by the softmax. `logit` is left holding the running totals of the weights."""
-    top, total = -np.inf, 0.0
-    for value in logit:
-        top = max(top, value)
-    for o in range(len(logit)):
-        logit[o] = exp(logit[o] - top)
-    for o in range(len(logit)):
-        logit[o] = total = total + logit[o]
-    passed = 0
-    for o in range(len(logit) - 1):
-        passed += logit[o] <= uniform * total
-    return passed

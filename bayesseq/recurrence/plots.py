@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
+from bayesseq.data.figures import COLOURS, GREY, entitle, new_figure, plain
 from bayesseq.errors import ModelError, suggestion
 from bayesseq.recurrence.curves import lag_curves
 from bayesseq.workflow.fit import Fit
@@ -41,9 +41,8 @@ def plot_lags(fit: Fit, *, ci_prob: float = 0.89, contrasts: bool = False) -> Fi
             )
             axes.autoscale_view()
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.set(
-            title=plain(name), xlabel="Turns since speaking", ylabel="Log odds" if is_effect else "Change in log odds"
-        )
+        entitle(axes, name)
+        axes.set(xlabel="Turns since speaking", ylabel="Log odds" if is_effect else "Change in log odds")
     figure.suptitle(f"Effect of having spoken on speaking next, with {ci_prob:.0%} intervals")
     return figure
 

@@ -139,15 +139,24 @@ def sequential(
     particles, seen, n_units = _particles(carried, rng), 0, len(log_density)
     while seen < n_units:
         arguments, log_ratio, pointwise = particles.sample(seen, rng)
-        ahead = pointwise[:, seen : 2 * seen + 64]  # particles seldom last longer
-        running = np.cumsum(np.column_stack([log_ratio + pointwise[:, :seen].sum(axis=1), ahead]), axis=1)
-        totals = logsumexp(running, axis=0)
-        effective = 1 / np.exp(2 * (running - totals)).sum(axis=0)
-        length = int(np.argmax(np.append(effective[1:-1] < effective[0] / 2, True))) + 1
-        log_density[seen : seen + length] = np.diff(totals)[:length]
+        log_weights, first = log_ratio + pointwise[:, :seen].sum(axis=1), seen
+        shares, total = _normalised(log_weights)
         grid = (np.arange(N_DESCRIBED) + rng.random()) / N_DESCRIBED
-        chosen = np.searchsorted(softmax(running[:, 0]).cumsum()[:-1], grid)
-        weights = np.zeros((N_DESCRIBED, n_units))
-        weights[:, seen : seen + length] = softmax(running[chosen, :length] - running[chosen, :1], axis=0)
+        chosen, most_squares = np.searchsorted(shares.cumsum()[:-1], grid), 2 * shares @ shares
+        while seen < n_units and not shares @ shares > most_squares:
+            log_weights, before = log_weights + pointwise[:, seen], total
+            shares, total = _normalised(log_weights)
+            log_density[seen], seen = total - before, seen + 1
+        weights, earlier = (
+            np.zeros((N_DESCRIBED, n_units)),
+            np.pad(pointwise[chosen, first : seen - 1], ((0, 0), (1, 0))),
+        )
+        weights[:, first:seen] = softmax(earlier.cumsum(axis=1), axis=0)
         yield from zip(zip(*(each[chosen] for each in arguments), strict=True), weights, strict=True)
-        seen += length
+
+
+def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The shares, and the log of the total. Once for each unit, SciPy's checks would cost more than the sums."""
+    weights = np.exp(log_weights - (top := max(log_weights.max(), -1e300)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return weights / weights.sum(), top + np.log(weights.sum())

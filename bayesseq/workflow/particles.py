@@ -70,6 +70,7 @@ class Particles:
         ]
         self.maps = [each.toarray() if np.prod(each.shape) < 20_000 else each for each in self.maps]  # less overhead
         self.effects, self.has_gradient = self.mean.mean(axis=0), type(self.model).pointwise is Contract.pointwise
+        self.noise = stats.multivariate_t(np.zeros(carried.n_new), df=PROPOSAL_DOF)
         self.root: Root | None = None  # of the last curvature, from which the next search starts
 
         covariance = np.einsum("nij,nkj->ik", self.factor, self.factor, optimize=True) / self.n
@@ -146,9 +147,8 @@ class Particles:
             pull = self._gradients(weights) + (self.effects - self.mean) @ information
             noise = rng.standard_normal((n, size)) / np.sqrt(rng.chisquare(PROPOSAL_DOF, (n, 1)) / PROPOSAL_DOF)
             variates, log_det = _proposed(self.factor, information, pull, noise)
-            proposal = stats.multivariate_t(np.zeros(size), df=PROPOSAL_DOF).logpdf(noise)
             prior = stats.norm.logpdf(variates) if np.isinf(self.dof).all() else stats.t.logpdf(variates, finite_dof)
-            log_ratio = prior.sum(axis=1) - proposal - log_det
+            log_ratio = prior.sum(axis=1) - self.noise.logpdf(noise) - log_det
         arguments = self._with(self.base, self.mean + np.matvec(self.factor, variates))
         if self.has_gradient:
             return arguments, log_ratio, pointwise_at_each(self.model.likelihood, arguments, len(weights))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
+from bayesseq.data.figures import COLOURS, GREY, entitle, new_figure, plain
 from bayesseq.data.table import as_label, sorted_labels
 from bayesseq.inference.convergence import screens
 from bayesseq.workflow.accuracy import calibration_curve, surprise_by_session
@@ -63,7 +63,7 @@ def plot_traces(fit: Fit, most: int = 6) -> Figure:
     figure, grid = new_figure(len(chosen), size=(3.6, 2.2))
     for axes, position in zip(grid, chosen, strict=True):
         axes.plot(draws[..., position].T, linewidth=0.3, alpha=0.7)
-        axes.set_title(plain(labels[position]), fontsize=10)
+        entitle(axes, labels[position], fontsize=10)
         axes.set(xlabel="Draw", ylabel="Value")
     return figure
 
@@ -95,7 +95,7 @@ def plot_check(check: Check) -> Figure:
             _observed_among(axes, rows)
             axes.tick_params(axis="y", labelsize=8)
             axes.set_xlabel("Replicates' mean and 90% interval")
-        axes.set_title(plain(title))
+        entitle(axes, title)
     _legend(figure, grid[0])
     figure.suptitle(check.title)
     return figure
@@ -112,7 +112,8 @@ def plot_check_by_session(check: Check) -> Figure:
             rows, title = rows.iloc[np.argsort(-abs(rows["p"] - 0.5))[:60]], f"{name}: the 60 most extreme sessions"
         _observed_among(axes, rows)
         axes.tick_params(axis="y", labelsize=8)
-        axes.set(title=plain(title), xlabel="Replicates' mean and 90% interval")
+        entitle(axes, title)
+        axes.set_xlabel("Replicates' mean and 90% interval")
     _legend(figure, grid[0])
     return figure
 
@@ -153,7 +154,7 @@ def plot_calibration(result: Calibration) -> Figure:
             axes.axhspan(*stats.binom.interval(0.99, len(trials), 1 / bins), color=GREY, alpha=0.25, linewidth=0)
             axes.hist(trials["rank"], bins=bins, range=(0, 1), alpha=0.8)
             axes.set_xlabel("Rank of the truth")
-        axes.set_title(plain(": ".join(map(str, key))), fontsize=10)
+        entitle(axes, ": ".join(map(str, key)), fontsize=10)
         axes.set_ylabel("Trials")
     figure.suptitle(result.title if result.passed is None else f"{result.title.split(',')[0]}, with 99% bands")
     return figure
@@ -177,7 +178,8 @@ def plot_shrinkage(result: Pooled) -> Figure:
         axes.plot(effects.T, "o-", color=COLOURS[0], alpha=0.5, markersize=3, linewidth=0.7)
         axes.axhline(result.table.loc[term, "mean"], color=COLOURS[1], label="population mean")
         axes.set_xticks([0, 1], ["unpooled", "pooled"])
-        axes.set(title=plain(term), xlabel="Estimate", ylabel="Effect", xlim=(-0.2, 1.2))
+        entitle(axes, term)
+        axes.set(xlabel="Estimate", ylabel="Effect", xlim=(-0.2, 1.2))
     _legend(figure, grid[0])
     return figure
 

@@ -202,7 +202,22 @@ def test_speakers_are_asked_for_only_when_used(options):
 def test_codes_that_a_state_never_emits_lie_on_the_boundary():
     model = bs.AbsorbingHMM(bs.Turns(frame().eval("act = turn % 3")), states=2, emissions=Codes("act"), starts=8)
     truth = {"beta": -2.0, "initial": [0.5, 0.5], "emission": [[0.5, 0.5, 0], [0, 0.1, 0.9]]}
-    table = model.with_data(model.simulate(params=truth, random_seed=1)).fit("mle", random_seed=1).summary(all=True)
+    samples = model.simulate(4, truth, random_seed=1)  # a true zero is estimated as zero only about half of the time
+    table = pd.concat([model.with_data(each).fit("mle", random_seed=1).summary(all=True) for each in samples])
     boundary = table["note"] == "on the boundary"
     assert boundary.any() and (table.loc[boundary, "estimate"] < 1e-6).all()
     assert table.loc[~boundary, "se"].between(0, 0.2).all()
+
+
+@pytest.mark.parametrize("at_once", [1, 150, 10**6])
+def test_simulated_moves_follow_lags_and_clocks_across_stretches(monkeypatch, at_once):
+    """A flag on one turn leads to state 2 two turns later, and every conversation ends at turn 20."""
+    monkeypatch.setattr("bayesseq.hmm.simulation.TURNS_AT_ONCE", at_once)
+    table = frame(50).assign(flag=lambda each: 1 * (each["x"] > 0), code=lambda each: each["speaker"])
+    model = bs.AbsorbingHMM(bs.Turns(table), "lagged(flag) + turn", states=2, emissions=Codes("code"))
+    moves = {"Intercept": [0, -50, -50, -7800], "lagged(flag)": [0, 100, 0, 0], "turn": [0, 0, 0, 400]}
+    params = {term: np.array([row, row]) for term, row in moves.items()} | {"initial": [1, 0], "emission": np.eye(2)}
+    drawn = model.simulate(params=params, random_seed=1).to_frame()
+    assert drawn["turn"].tolist() == [*range(21)] * 50
+    assert (drawn["outcome"] == 1).all()
+    np.testing.assert_array_equal(drawn["code"] == "bo", drawn.groupby("session")["flag"].shift(2) == 1)
