@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.covariates import FUNCTIONS, Expansion, Learn, covariate
-from bayesseq.core.design import Design, make_design
+from bayesseq.core.design import Design, distinct_rows, make_design
 from bayesseq.core.formula import Factor
 from bayesseq.data.base import Column
 from bayesseq.data.table import encode
@@ -117,25 +117,45 @@ class Covariates:
         column = Column(source.column, "session", pd.Series(values), lambda _: f"{origin}, column '{source.column}'")
         return covariate(source.factor, lambda _: column, self.learn).features[source.number].payload.array
 
-    def _observed(self, source: Source) -> np.ndarray:
-        return np.roll(source.observed, 1) * (self.turns.position > 0) if source.lagged else source.observed
+    @cached_property
+    def alternating(self) -> list[str]:
+        """The columns that went back and forth in the first data set, as a dialogue's speaker does."""
+
+        columns = dict.fromkeys(source.column for source in self.sources)
+
+        def alternates(name: str) -> bool:
+            code = distinct_rows(np.column_stack([s.observed for s in self.sources if s.column == name]))[0]
+            rows = np.flatnonzero(self.turns.position > 1)
+            returns, changes = code[rows] == code[rows - 2], code[rows] != code[rows - 1]
+            return len(rows) >= 10 and returns.mean() > 0.9 and changes.mean() > 0.2
+
+        return self.learn("alternating", lambda: list(filter(alternates, columns)))
+
+    def _observed(self, source: Source, phase: int | None = None) -> np.ndarray:
+        """With a `phase`, an alternating column has the value of the even (0) or odd (1) turns round each."""
+        turns, position = self.turns, self.turns.position
+        values = np.roll(source.observed, 1) * (position > 0) if source.lagged else source.observed
+        if phase is None or source.column not in self.alternating:
+            return values
+        step = np.where(position > 0, -1, (np.diff(turns.starts) > 1)[turns.session_of])
+        return values[np.arange(len(values)) + step * (position % 2 != phase)]
 
     @cached_property
     def x(self) -> np.ndarray:
         """Terms by turns."""
         return self.matrix(self._observed, len(self.turns.main))
 
-    def at(self, stated: Mapping[str, Any], rows: np.ndarray) -> np.ndarray:
+    def at(self, stated: Mapping[str, Any], rows: np.ndarray, phase: int | None = None) -> np.ndarray:
         """Terms by these turns, with some columns (and their lags) at stated values: one, or one for each row."""
 
         def value(source: Source) -> np.ndarray:
             if source.column not in stated:
-                return self._observed(source)[rows]
+                return self._observed(source, phase)[rows]
             return np.broadcast_to(self.evaluate(source, stated[source.column]), len(rows))
 
         return self.matrix(value, len(rows))
 
-    def rest(self, stated: Sequence[str]) -> np.ndarray:
+    def rest(self, stated: Sequence[str], phase: int | None = None) -> np.ndarray:
         """Features by turns, of the columns that are not stated."""
-        others = [self._observed(source) for source in self.sources if source.column not in stated]
+        others = [self._observed(source, phase) for source in self.sources if source.column not in stated]
         return np.reshape(others, (len(others), len(self.turns.main)))

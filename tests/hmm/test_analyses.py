@@ -1,3 +1,4 @@
+import warnings
 from itertools import product
 
 import numpy as np
@@ -110,7 +111,7 @@ def test_the_default_distribution_is_that_of_all_turns(given):
 @pytest.mark.parametrize("part", ["split", "hazard"])
 def test_a_planted_gap_goes_to_its_part(part):
     second = (GOING, HAZARD, SPLIT * 0.6) if part == "split" else (GOING, HAZARD * [1, 4, 0.25], SPLIT)
-    model, truth = planted(1, second=second, n=3000, starts=8)
+    model, truth = planted(2, second=second, n=3000, starts=8)
     exact = bs.hmm.decompose(model.at(truth), by="group")["estimate"]
     np.testing.assert_allclose(exact[PARTS], [exact["gap"] * (name == part) for name in PARTS], atol=1e-12)
     table = bs.hmm.decompose(model.fit("map", random_seed=1), by="group", ci_prob=0.99)
@@ -267,3 +268,27 @@ def test_figures(point):
     levels, centred = (axes.lines[0].get_ydata() for axes in figures[0].axes)
     assert levels[0] == pytest.approx(bs.hmm.trajectories(point).query("turn == 1 and group == 0")["p_outcome"].mean())
     assert centred[0] == 0
+
+
+@pytest.mark.parametrize(("ending", "horizon"), [("absorbing", None), ("label", 6)])
+def test_a_column_that_alternates_goes_on_alternating_by_default(ending, horizon):
+    def given(openers):
+        rows = pd.DataFrame(product(range(40), range(1, 7)), columns=["id", "turn"])
+        x = np.resize(openers, 40)[rows["id"]] * np.where(rows["turn"] % 2, 1, -1)
+        frame = rows.assign(group=rows["id"] // 2 % 2, x=x, outcome="G", **{f"w{k}": 1 for k in range(1, 7)})
+        return reference_model(reference_turns(frame), ending=ending).at(reference_params())
+
+    def p(fit, **options):
+        return bs.hmm.trajectories(fit, horizon=horizon, **options)["p_outcome"].to_numpy()
+
+    def gap(fit, **options):
+        with warnings.catch_warnings(action="ignore"):  # of lengths and overlap
+            return bs.hmm.decompose(fit, "group", horizon=horizon, **options)["estimate"].to_numpy()
+
+    fit, scripts = given([2, -2]), [{"x": [2, -2]}, {"x": [-2, 2]}]
+    first, second = (p(fit, cycle=each) for each in scripts)
+    np.testing.assert_allclose(p(fit), np.where(np.arange(240) // 6 % 2, second, first))
+    np.testing.assert_allclose(gap(fit), np.mean([gap(fit, cycle=each) for each in scripts], axis=0))
+    np.testing.assert_allclose(p(fit, data=fit.model.data.select([0])), first[:6])
+    assert np.abs(p(fit) - p(fit, cycle={})).max() > 0.01
+    np.testing.assert_allclose(p(fit, at={"x": 2}), p(fit, at={"x": 2}, cycle={}))

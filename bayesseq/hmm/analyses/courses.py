@@ -29,16 +29,16 @@ class Course:
         if len(self.profile) > 1:
             raise ModelError('at= is one reference profile here. Give each column one value, as in at={"x": 0}.')
         self.x, self.session, self.rows = [index.x], index.row_session, index.row_of
-        self.steps = script(model, cycle)
-        if self.profile.shape[1] or self.steps[0]:
+        steps, self.cycling = script(model, cycle, self.profile.columns)
+        if self.profile.shape[1] or self.cycling:
             every = np.arange(len(self.rows))
-            x = [model.covariates.at(dict(self.profile.items()) | step, every) for step in self.steps]
+            x = [model.covariates.at(dict(self.profile.items()) | step.stated, every, step.phase) for step in steps]
             self.rows, first = distinct_rows(np.vstack([*x, session := self.session[self.rows]]).T)
             self.x, self.session = [np.ascontiguousarray(each[:, first]) for each in x], session[first]
 
     def __str__(self) -> str:
         stated = [f"at {name}={value}" for name, value in self.profile.iloc[0].items()]
-        stated += [f"with {name} in a cycle" for name in self.steps[0]]
+        stated += [f"with {name} in a cycle" for name in self.cycling]
         future = ", ".join(stated) or "if the covariates stayed as they are"
         end = {None: "whenever it ends", 1: "if it ended now"}.get(self.horizon, f"at a length of {self.horizon} turns")
         return f"{end}, {future}" if stated or self.model.covariates.sources else end
@@ -101,6 +101,7 @@ def _course(fit: Fit, data: Turns | None, at: Any, horizon: int | None, cycle: A
     model = model_of(fit)
     if data is not None and model.design.pooled:
         raise ModelError("New sessions' pooled effects are unknown. Use fit.predict(data), which integrates them out.")
+    _ = model.covariates.alternating  # learned from the fitted data, and not from the others
     return Course(model if data is None else model.with_data(data), at, horizon, cycle)
 
 
@@ -130,7 +131,8 @@ def trajectories(
     horizon
         Under `ending="label"`, the total length. Without it, the probability is "if it ended now".
     cycle
-        Columns that follow a repeating script from the first turn, such as `{"speaker": ["a", "b"]}`.
+        Columns that follow a repeating script from the first turn, such as `{"speaker": ["a", "b"]}`. By default,
+        those that alternate in the data go on alternating. With `{}` they too stay as they are.
     data
         Other conversations than the fitted ones.
     draws

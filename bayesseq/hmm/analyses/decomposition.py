@@ -41,6 +41,7 @@ class Swaps:
 
     model: AbsorbingHMM
     groups: list[list[Scenario]]  # for each group, at each step of the cycle
+    cycling: list[str]
     names: list[str]
     horizon: int | None
     members: np.ndarray | None
@@ -84,14 +85,16 @@ def swaps(fit: Fit, by: str, levels: Any, at: Any, horizon: int | None, cycle: A
     if horizon is None and not model.tree.absorbing:
         usual = int(np.median(np.diff(model.data.starts)))
         raise ModelError(f'Under ending="label" the gap needs a total length. Pass one, such as horizon={usual}.')
-    table, steps = stated_table(model, at), script(model, cycle)
-    if by in steps[0]:
+    table = stated_table(model, at)
+    steps, cycling = script(model, cycle, [*table.columns, by])
+    if by in cycling:
         raise ModelError(f"cycle= cannot set '{by}', which by= sets. Remove it there.")
-    groups = [[scenario(model, table, s | {by: [level]}) for s in steps] for level in two_groups(model, by, levels)[0]]
+    levels = two_groups(model, by, levels)[0]
+    groups = [[scenario(model, table, s.stated | {by: [level]}, s.phase) for s in steps] for level in levels]
     names = ["initial"] * any(source.column == by for source in model.opening.sources)
     names += [name for name in Parts._fields if name != "hazard" or model.tree.absorbing]
     members, time = None if merge is None else _membership(model, merge), model.process(typical(fit)).smoothed.sum(0)
-    return Swaps(model, groups, names, checked_horizon(model, horizon), members, time + 1e-9)
+    return Swaps(model, groups, cycling, names, checked_horizon(model, horizon), members, time + 1e-9)
 
 
 def _overlap(fit: Fit, by: str, member: np.ndarray, members: np.ndarray | None) -> dict[str, bool]:
@@ -141,7 +144,8 @@ def decompose(
     horizon
         The total length, which `ending="label"` needs. There is then no hazard.
     cycle
-        Columns that follow a repeating script instead, such as `{"speaker": ["persuader", "persuadee"]}`.
+        Columns that follow a repeating script instead, such as `{"speaker": ["persuader", "persuadee"]}`. By
+        default, those that alternate in the data go on alternating. With `{}` they too are held fixed.
     merge
         Lists of states to treat as one, as from `process_states`.
     orderings
@@ -168,7 +172,8 @@ def decompose(
     table["overlap"] = np.resize([*(overlap[name] for name in found.names), all(overlap.values())], len(table))
     over = "all turns' covariates" if at is None else "the covariates in at="
     table.columns.name = DESCRIPTIVE
-    table.attrs = {"covariates": over + f", with {listing(cycle or ())} in a cycle" * bool(cycle), "horizon": horizon}
+    over += f", with {listing(found.cycling)} in a cycle" * bool(found.cycling)
+    table.attrs = {"covariates": over, "horizon": horizon}
     if lacking := [name for name, holds in overlap.items() if not holds]:
         warn(
             f"The groups hardly overlap in some states or covariates, so these parts are extrapolated: "

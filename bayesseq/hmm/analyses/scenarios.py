@@ -1,8 +1,8 @@
 """Stated covariates: a reference profile, a distribution to average over, and the two groups to compare."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,12 +45,21 @@ def stated_table(model: AbsorbingHMM, at: Any, argument: str = "at=") -> pd.Data
     return pd.DataFrame({name: list(v) if np.ndim(v) else v for name, v in columns.items()}, range(max(sizes or {1})))
 
 
-def script(model: AbsorbingHMM, cycle: Any) -> list[dict[str, Any]]:
-    """The stated columns at each step of a cycle. None is one step that states nothing."""
+class Step(NamedTuple):
+    """One turn of a cycle: the columns that it states, and which turns' values the alternating ones take."""
+
+    stated: dict[str, Any]
+    phase: int | None = None
+
+
+def script(model: AbsorbingHMM, cycle: Any, fixed: Iterable[str]) -> tuple[list[Step], list[str]]:
+    """The steps of a cycle, and its columns. Without one, what alternates goes on doing so, unless it is `fixed`."""
+    if cycle is None and (names := sorted(set(model.covariates.alternating) - set(fixed))):
+        return [Step({}, 0), Step({}, 1)], names
     table = stated_table(model, cycle, "cycle=")
     if any(source.lagged and source.column in table for source in model.covariates.sources):
         raise ModelError("cycle= cannot set a column that the formula lags. Remove it there.")
-    return [{name: [table[name].iloc[step]] for name in table} for step in range(len(table))]
+    return [Step({name: [table[name].iloc[step]] for name in table}) for step in range(len(table))], list(table)
 
 
 @dataclass(frozen=True)
@@ -75,13 +84,18 @@ class Scenario:
         return int(np.clip(2e6 / len(self.weight) / len(self.model.states), 200, most))
 
 
-def scenario(model: AbsorbingHMM, table: pd.DataFrame, forced: Mapping[str, Any] | None = None) -> Scenario:
+def scenario(
+    model: AbsorbingHMM, table: pd.DataFrame, forced: Mapping[str, Any] | None = None, phase: int | None = None
+) -> Scenario:
     """Each row of the table, with the columns that it leaves open as they are over all turns."""
     turns, forced = model.data, dict(forced or {})
     table = table.drop(columns=list(forced), errors="ignore")
     stated, opens = [*table.columns, *forced], turns.starts[turns.session_of]
     session = turns.session_of * bool(model.design.pooled)
-    rest = np.vstack([model.covariates.rest(stated), model.opening.rest(stated)[:, opens], session])
+    phases = [None] if phase is None else [0, 1]  # so that both have the same rows
+    rest = np.vstack(
+        [*(model.covariates.rest(stated, each) for each in phases), model.opening.rest(stated)[:, opens], session]
+    )
     row_of, rows = distinct_rows(rest.T)
     codes = np.reshape([pd.factorize(table[name])[0] for name in table], (table.shape[1], len(table)))
     profile_of, profiles = distinct_rows(codes.T)
@@ -90,7 +104,7 @@ def scenario(model: AbsorbingHMM, table: pd.DataFrame, forced: Mapping[str, Any]
     chosen, crossed = np.repeat(profiles, len(rows)), np.tile(rows, len(profiles))
     values = {name: table[name].array.take(chosen) for name in table} | forced
     weight = np.outer(np.bincount(profile_of), np.bincount(row_of)).ravel()
-    x, opening_x = model.covariates.at(values, crossed), model.opening.at(values, opens[crossed])
+    x, opening_x = model.covariates.at(values, crossed, phase), model.opening.at(values, opens[crossed])
     return Scenario(model, x, opening_x, session[crossed], weight / weight.sum())
 
 
