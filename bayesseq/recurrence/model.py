@@ -26,6 +26,7 @@ from bayesseq.workflow.fit import Fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MANY_REPEATS = 10  # expected in shuffled turns, so that none at all is no chance
 OF_THE_UTTERANCE = {*LENGTHS, "word", "text"}
 
 
@@ -42,7 +43,8 @@ class RecurrentMultinomial(TurnModel):
         "session" has one for each speaker in each session, "shared" one for each speaker, and "pooled" a speaker's
         effect plus a session's deviation. With one session the three are the same.
     repeats
-        If False, the previous speaker is no candidate.
+        If False, the previous speaker is no candidate. By default that holds where nobody in the data ever speaks twice
+        running, far beyond chance, and the formula has lags but no `lag(1)` to learn it from.
     pooling
         The distribution of the effects in `(terms | group)`.
     priors, ridge
@@ -60,7 +62,7 @@ class RecurrentMultinomial(TurnModel):
         formula: str,
         *,
         baseline: Literal["pooled", "session", "shared"] | None = "pooled",
-        repeats: bool = True,
+        repeats: bool | None = None,
         pooling: Literal["normal", "student_t", "correlated"] = "normal",
         priors: Mapping[str, Prior] | None = None,
         ridge: float | Mapping[str, float] | None = None,
@@ -68,7 +70,7 @@ class RecurrentMultinomial(TurnModel):
         exogenous: str | Sequence[str] = (),
     ) -> None:
         require_choice("baseline", baseline, ["pooled", "session", "shared", None])
-        require_choice("repeats", repeats, [True, False])
+        require_choice("repeats", repeats, [None, True, False])
         super().__init__(
             turns,
             formula=formula,
@@ -92,6 +94,20 @@ class RecurrentMultinomial(TurnModel):
         options, left_out = self.options, self.learned.get("left_out", [])
         return recurrence_design(options["formula"], self.data, options["exogenous"], self.learn, left_out)
 
+    @cached_property
+    def repeats(self) -> bool:
+        given = self.options["repeats"]
+        return bool(self.learn("repeats", self._leaves_room_for_repeats) if given is None else given)
+
+    def _leaves_room_for_repeats(self) -> bool:
+        """If there are none, and no coefficient can say so, every other lag would make up for it."""
+        turns, lags = self.data, [set(split_features(each)[0]) - {0} for each in self.design.coefficients]
+        if {1} in lags or not any(lags) or turns.repeated.any() or np.diff(turns.seat_starts).min() < 2:
+            return True
+        spoken = np.bincount(turns.seat_of[turns.seat_of >= 0], minlength=turns.n_seats)
+        by_chance = spoken * (spoken - 1) / np.diff(turns.starts)[turns.seat_session]
+        return bool(by_chance[np.diff(turns.seat_starts)[turns.seat_session] > 2].sum() < MANY_REPEATS)
+
     def _read_at_own_turn(self, implied: bool = True) -> list[str]:
         """The turns' own columns that predict the speaker of the same turn."""
         split = (split_features(each) for each in self.design.coefficients if implied or not each.implied)
@@ -107,7 +123,7 @@ class RecurrentMultinomial(TurnModel):
         return super().identify()
 
     def advice(self, labels: list[str]) -> str:
-        if not self.options["repeats"] and any("lag(1)" in label for label in labels):
+        if not self.repeats and any("lag(1)" in label for label in labels):
             return "With repeats=False the previous speaker is no candidate, so start the lags at 2."
         if len(labels) > 1 and any(label.startswith(("recent", "holding")) for label in labels):
             return "A range is the sum of its lags: let recent() or holding() reach past the single lags."
@@ -116,7 +132,7 @@ class RecurrentMultinomial(TurnModel):
     @cached_property
     def scored(self) -> np.ndarray:
         turns, scored = self.data, super().scored
-        if not self.options["repeats"]:
+        if not self.repeats:
             problem = "{value} speaks twice running. Use turns.merge_repeats(), or allow it with repeats=True."
             turns.main.refuse(scored & turns.repeated, turns.options["speaker"], problem)
             alone = np.flatnonzero((np.diff(turns.seat_starts) < 2) & (np.diff(turns.starts) > 1))
@@ -126,7 +142,7 @@ class RecurrentMultinomial(TurnModel):
 
     @cached_property
     def history(self) -> History:
-        return History(self.data, self.design, self.design.varying, self.scored, self.options["repeats"])
+        return History(self.data, self.design, self.design.varying, self.scored, self.repeats)
 
     @property
     def _baseline(self) -> str | None:
@@ -181,6 +197,8 @@ class RecurrentMultinomial(TurnModel):
 
     def assumptions(self) -> list[str]:
         lines = [f"baselines: {baselines.MEANINGS[self._baseline]}"]
+        if self.options["repeats"] is None and not self.repeats:
+            lines.append("nobody in the data speaks twice running, so the model rules it out; repeats=True allows it")
         if any("progress()" in label for label in self.design.labels):
             lines.append("progress() uses each session's final length, which looks ahead")
         return lines + super().assumptions()
