@@ -3,6 +3,7 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,6 +16,9 @@ from bayesseq.errors import DataError, generator, listing, require_count, sugges
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+ID_ENDINGS = ("", "_id", "id", ".id", "_name", "_number", "_no")
+ORDER_LIKE = ("turn", "time", "timestamp", "datetime", "date")
 
 
 def warn_of_near_duplicates(labels: Iterable[str], what: str) -> None:
@@ -121,10 +125,21 @@ class SessionData(ABC):
     def warn_of_sessions(self) -> bool:
         """Returns whether a column that was not named seems to hold the sessions."""
         warn_of_near_duplicates(self.session_names, "sessions")
-        column = None if self.options["session"] else self.main.find(*self.session_like)
+        spellings = (name + ending for name in ("session", *self.session_like) for ending in ID_ENDINGS)
+        column = None if self.options["session"] else self.main.find(*spellings)
         if overlooked := column is not None and self.main[column].nunique() > 1:
             warn(f"All {self.noun} count as one session. If '{column}' names the sessions, pass session='{column}'.")
         return overlooked
+
+    def warn_of_order(self, keyword: str) -> None:
+        """Of a column that looks like the one that `keyword` would name, and runs against the rows."""
+        for column in filter(None, map(self.main.find, ORDER_LIKE)) if self.options[keyword] is None else ():
+            with suppress(DataError):
+                values = self.main.moments(column).to_numpy()
+                if ((values[1:] < values[:-1]) & (self.position[1:] > 0)).any():
+                    remedy = f"To sort by that, pass {keyword}='{column}'."
+                    warn(f"The rows' order is used, and '{column}' runs against it. {remedy}")
+                return
 
     def _roster_table(self) -> Table | None:
         """What lists who could act in each session, if anything does."""

@@ -101,7 +101,7 @@ class Counts(SessionData):
         session: str | None = None,
         sessions: Any = None,
     ) -> None:
-        labels = [session or "session", "session"]
+        labels = [session or "session_id", "session"]
         keys = [count or "count", time or "time", *labels]
         tables = {"main": read_table(table, "counts", keys, labels)}
         if sessions is not None:
@@ -241,7 +241,7 @@ class Counts(SessionData):
 
     def panels(self, sessions: Any = None) -> "tuple[Figure, dict[str, Axes]]":
         """A figure of the counts, with a panel for each of these sessions (by default the first 12)."""
-        from bayesseq.data.figures import GREY, new_figure, plain
+        from bayesseq.data.figures import GREY, entitle, new_figure, plain
 
         chosen = self.session_names[:MOST_PANELS] if sessions is None else np.atleast_1d(np.array(sessions, object))
         names = self.select(list(dict.fromkeys(chosen))).session_names
@@ -251,7 +251,7 @@ class Counts(SessionData):
             rows = self.session_of == self.session_names.index(name)
             axes.plot(drawable(times[rows]), self.counts[rows], ".", color=GREY, markersize=4, label="count")
             axes.set(xlabel=plain(self.options["time"] or "Period"), ylabel=plain(self.options["count"]))
-            axes.set_title(plain(name) if self.n_sessions > 1 else "")
+            entitle(axes, name if self.n_sessions > 1 else "")
         if sessions is None and self.n_sessions > MOST_PANELS:
             figure.supxlabel(f"The first {MOST_PANELS} of {self.n_sessions:,} series; choose others with sessions=")
         return figure, dict(zip(names, grid, strict=True))

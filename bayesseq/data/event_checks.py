@@ -61,7 +61,8 @@ def one_row_an_event(main: Table, options: dict[str, Any]) -> tuple[Table, dict[
 def warn_of_doubts(events: "Events") -> None:
     options = events.options
     warn_of_near_duplicates(events.actors, "actors")
-    events.warn_of_sessions()
+    if not events.warn_of_sessions():
+        events.warn_of_order("time")
     roster = set(events.actors)
     if joined := [a for a in events.actors if a not in (parts := re.split(r"\s*[,;|]\s*", a)) and roster >= set(parts)]:
         warn(f"'{joined[0]}' counts as one actor, but looks like a list of several. {ONE_RECEIVER}")

@@ -101,7 +101,7 @@ class Events(SessionData):
         require_choice("directed", directed, [True, False], DataError)
         require_choice("time_unit", time_unit, list(SECONDS), DataError)
         columns = {"sender": sender, "receiver": receiver, "time": time, "session": session, "broadcast": broadcast}
-        keys = [sender, receiver, session, "sender", "receiver", "session", "actor"]
+        keys = [sender, receiver, session or "session_id", "sender", "receiver", "session", "actor"]
         given = {"main": table, "actors": actors, "dyads": dyads, "sessions": sessions}
         tables = {
             role: read_table(source, "events" if role == "main" else role, keys, keys)

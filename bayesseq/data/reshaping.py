@@ -76,12 +76,18 @@ def merge_repeats(turns: "Turns", how: Mapping[str, str]) -> "Turns":
     return _rebuilt(turns, _merged(turns, turns.main, np.cumsum(~turns.repeated), how), step)
 
 
+def _is_the_sessions(turns: "Turns", name: str) -> bool:
+    """A meeting's own length, repeated on its rows. One that is the same everywhere is that of a fixed interval."""
+    column = turns.column(name)
+    return column.level == "session" and column.values.nunique() > 1 and fold(name) not in ("words", "text")
+
+
 def _merged(turns: "Turns", table: Table, group: np.ndarray, how: Mapping[str, str]) -> Table:
     """One row for each run of equal `group`."""
     frame, keys = table.frame, {turns.options[key] for key in ("speaker", "session", "order")}
     rules = {name: "sum" for name in frame if fold(name) in LENGTHS and frame[name].dtype.kind in "iufm"}
     rules |= {name: rule for name in frame if (rule := {"text": "join", "end": "last"}.get(fold(name)))}
-    rules = {name: rule for name, rule in rules.items() if name not in keys and turns.column(name).level != "session"}
+    rules = {name: rule for name, rule in rules.items() if name not in keys and not _is_the_sessions(turns, name)}
     for given, rule in how.items():
         require_choice(f"how['{given}']", rule, RULES, DataError)
         rules[name := _column(turns, given)] = rule

@@ -109,7 +109,7 @@ class Table:
 
     def column_for(self, argument: str, given: str | None, *, required: bool = False) -> str | None:
         """The column that a keyword names; by default, the column of the keyword's own name."""
-        found = self.find(given or argument)
+        found = self.find(given) if given else self.find(argument, *["session_id"] * (argument == "session"))
         if found is None and (given is not None or required):
             raise DataError(
                 f"{self.source} has no column '{given or argument}'. "

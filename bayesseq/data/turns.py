@@ -14,12 +14,10 @@ from bayesseq.data.columns import Column, agree, main_column, reconcile, side_co
 from bayesseq.data.files import read_table
 from bayesseq.data.table import WHOLE_NUMBER, Table, fold, sorted_labels
 from bayesseq.data.transcripts import read_transcripts
-from bayesseq.errors import DataError, listing, require_choice, suggestion, warn
+from bayesseq.errors import DataError, listing, require_choice, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-ORDER_LIKE = ("turn", "time", "timestamp")
 
 
 class Turns(SessionData):
@@ -63,7 +61,7 @@ class Turns(SessionData):
         missing: Literal["error", "keep"] = "error",
     ) -> None:
         require_choice("missing", missing, ["error", "keep"], DataError)
-        keys = [speaker or "speaker", session or "session", "session", "actor"]
+        keys = [speaker or "speaker", session or "session_id", "session", "actor"]
         given = {"main": table, "actors": actors, "sessions": sessions}
         tables = {
             role: read_table(source, "turns" if role == "main" else role, [*keys, order], keys)
@@ -75,13 +73,8 @@ class Turns(SessionData):
         options = {argument: main.column_for(argument, name) for argument, name in columns.items()}
         self._load(tables, options | {"missing": missing}, {})
         warn_of_near_duplicates(self.speakers, "speakers")
-        unsorted = not self.warn_of_sessions() and options["order"] is None
-        if unsorted and (column := main.find(*ORDER_LIKE)) and main[column].dtype.kind in "iufmM":
-            values = self.main[column].reset_index(drop=True)
-            if ((values < values.shift()) & (self.position > 0)).any():
-                warn(
-                    f"The rows' order is used, and '{column}' runs against it. To sort by that, pass order='{column}'."
-                )
+        if not self.warn_of_sessions():
+            self.warn_of_order("order")
 
     @classmethod
     def from_transcript(

@@ -113,3 +113,13 @@ def test_fomc():
     assert grouped.column("role").level == "actor"
     assert set(grouped.to_frame().query("speaker == 'Other'")["role"]) == {"other"}
     assert grouped.to_frame()["speaker"].value_counts().min() >= 10
+
+
+def test_fixed_intervals_are_summed_and_a_sessions_own_length_is_not():
+    frame = pd.DataFrame({"session": [*"aaabbb"], "speaker": [*"XXYXYY"], "duration": 5, "length": [60] * 3 + [90] * 3})
+    merged = bs.Turns(frame.assign(words=1)).merge_repeats().to_frame()
+    assert merged[["duration", "words", "length"]].T.to_numpy().tolist() == [
+        [10, 5, 5, 10],
+        [2, 1, 1, 2],
+        [60, 60, 90, 90],
+    ]

@@ -113,3 +113,26 @@ def test_rows_that_keep_their_places_give_what_reading_them_anew_gives(roster):
     assert turns.seat_of.tolist() == [1, 0, 3, 3, 2]
     with pytest.raises(bs.DataError, match="'B' is not on that session's roster"):
         turns.with_rows(turns.main.assign({"speaker": list("ABBCA")}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns", "usual"),
+    [
+        (bs.Turns, {"speaker": [*"abab"]}, "Meeting ID"),
+        (bs.Events, {"sender": [*"abab"], "receiver": [*"baba"]}, "conversationId"),
+        (bs.Counts, {"count": [1, 2, 3, 4]}, "series_id"),
+    ],
+)
+def test_sessions_under_other_names_are_never_joined_in_silence(kind, columns, usual, tmp_path):
+    pd.DataFrame(columns | {"Session ID": ["01", "01", "1", "1"]}).to_csv(tmp_path / "rows.csv", index=False)
+    assert kind(tmp_path / "rows.csv").session_names == ["01", "1"]
+    with pytest.warns(bs.ModelWarning, match=f"pass session='{usual}'"):
+        kind(pd.DataFrame(columns | {usual: [1, 1, 2, 2]}))
+
+
+@pytest.mark.parametrize(("kind", "keyword"), [(bs.Turns, "order"), (bs.Events, "time")])
+def test_dates_that_run_against_the_rows_are_pointed_out(kind, keyword):
+    dates = ["2024-01-03", "2024-01-02", "2024-01-01"]
+    frame = pd.DataFrame({"speaker": [*"aba"], "sender": [*"aba"], "receiver": [*"bab"], "Date": dates})
+    with pytest.warns(bs.ModelWarning, match=f"pass {keyword}='Date'"):
+        kind(frame)
