@@ -6,18 +6,21 @@ python models/absorbing_hmm.py [DATA]
 import argparse
 from pathlib import Path
 
-import pandas as pd
-
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, bs.datasets downloads them
 SEX = "persuadee_sex"
 FUTURE = {"horizon": 20, "cycle": {"speaker": ["persuader", "persuadee"]}}
 
 
-def main(folder: Path, output: Path, method: str) -> None:
-    sessions = pd.read_csv(folder / "persuasion_for_good" / "sessions.csv")
+def main(folder: Path | None, output: Path, method: str) -> None:
+    if folder:
+        files = folder / "persuasion_for_good"
+        turns = bs.Turns(files / "turns.csv", sessions=files / "sessions.csv", order="turn")
+    else:
+        turns = bs.datasets.persuasion()
+    sessions = turns.tables["sessions"].frame
     sessions = sessions[sessions[SEX].isin(["Male", "Female"])]
-    turns = bs.Turns(folder / "persuasion_for_good" / "turns.csv", sessions=sessions, order="turn")
     # The task fixed the lengths, so the donation is a label and not an absorption.
     model = bs.AbsorbingHMM(
         turns.select(sessions["session"]),
@@ -59,7 +62,7 @@ def main(folder: Path, output: Path, method: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None)
     parser.add_argument("--method", default="laplace", choices=["laplace", "nuts", "map"])
     arguments = parser.parse_args()
     main(arguments.data, Path("output/absorbing_hmm"), arguments.method)

@@ -10,6 +10,7 @@ import pandas as pd
 
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, bs.datasets downloads them
 MODELS = ["google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 # Each code, its description, and a pattern for the corpus's 37 acts that it gathers. The first match holds.
 CODES = {
@@ -24,8 +25,11 @@ CODES = {
 }
 
 
-def main(folder: Path) -> None:
-    acts = pd.read_csv(folder / "persuasion_for_good" / "sentence_acts.csv", keep_default_na=False)
+def main(folder: Path | None) -> None:
+    if folder:
+        acts = pd.read_csv(folder / "persuasion_for_good" / "sentence_acts.csv", keep_default_na=False)
+    else:
+        acts = bs.datasets.persuasion_acts().to_frame().fillna({"act": ""})
     matches = pd.DataFrame({code: acts["act"].str.contains(pattern) for code, (_, pattern) in CODES.items()})
     acts["authors"] = matches.idxmax(axis=1).mask(acts["act"] == "")
     codebook = {code: description for code, (description, _) in CODES.items()}
@@ -43,5 +47,5 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None)
     main(parser.parse_args().data)

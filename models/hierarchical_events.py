@@ -14,6 +14,7 @@ import pandas as pd
 
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, the lessons are left out
 MEANS = {
     **{"Intercept": -4.5, "RRecSnd": 1.5, "RSndSnd": 1.0, "PSAB-BA": 3.0, "PSAB-BY": 0.8, "PSAB-AY": 0.5},
     **{"send(teacher)": 1.2, "receive(teacher)": 0.6, "send(female)": -0.1, "same(female)": 0.4},
@@ -78,30 +79,36 @@ def plot_precision(table: pd.DataFrame) -> plt.Figure:
     return figure
 
 
+def real_lessons(folder: Path, output: Path) -> dict[str, pd.DataFrame]:
+    lessons = bs.Events(folder / "events.csv", actors=folder / "actors.csv", broadcast="to_all", ties="simultaneous")
+    fits = {
+        name: bs.RelationalEvents(lessons, formula, timing="interval").fit(progressbar=False, random_seed=1)
+        for name, formula in LESSON_MODELS.items()
+    }
+    dic = bs.compare(fits, "dic")
+    best = fits[dic.index[0]]
+    check = best.check(random_seed=np.random.default_rng(1))
+    for name, figure in {"lesson": lessons.plot(), "estimates": best.plot(), "check": check.plot()}.items():
+        figure.savefig(output / f"{name}.png", dpi=150)
+    return {"dic": dic, "estimates": pd.DataFrame(best.summary())[["mean", "sd", "r_hat"]], "check": check.table}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None)
     parser.add_argument("--output", type=Path, default=Path("output"))
     parser.add_argument("--quick", action="store_true", help="simulate 30 classrooms instead of 650")
     arguments = parser.parse_args()
-    folder, output = arguments.data / "mcfarland", arguments.output / "hierarchical_events"
-    lessons = bs.Events(folder / "events.csv", actors=folder / "actors.csv", broadcast="to_all", ties="simultaneous")
+    output = arguments.output / "hierarchical_events"
     output.mkdir(parents=True, exist_ok=True)
 
     simulated = classrooms(30 if arguments.quick else 650)
     tables = {"recovery": recovery(simulated), "precision": pooling_against_separate_fits(simulated)}
     plot_precision(tables["precision"]).savefig(output / "precision.png", dpi=150)
-
-    fits = {
-        name: bs.RelationalEvents(lessons, formula, timing="interval").fit(progressbar=False, random_seed=1)
-        for name, formula in LESSON_MODELS.items()
-    }
-    tables["dic"] = bs.compare(fits, "dic")
-    best = fits[tables["dic"].index[0]]
-    check = best.check(random_seed=np.random.default_rng(1))
-    tables |= {"estimates": pd.DataFrame(best.summary())[["mean", "sd", "r_hat"]], "check": check.table}
-    for name, figure in {"lesson": lessons.plot(), "estimates": best.plot(), "check": check.plot()}.items():
-        figure.savefig(output / f"{name}.png", dpi=150)
+    if arguments.data:
+        tables |= real_lessons(arguments.data / "mcfarland", output)
+    else:
+        print("McFarland's lessons are left out. Give a folder that holds mcfarland/events.csv and actors.csv.")
     for name, table in tables.items():
         table.to_csv(output / f"{name}.csv")
         print(name, table.round(3).to_string(), sep="\n", end="\n\n")

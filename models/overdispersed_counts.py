@@ -14,6 +14,7 @@ from scipy.special import digamma
 
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, bs.datasets downloads them
 FORMULAS = {
     "mid_onsets": "log(n_states)",
     "van_killed": "law",
@@ -47,10 +48,11 @@ class PestsSimulator(bs.PEWMA):
         return bs.Counts(pd.DataFrame({"count": counts, "x": x, "z": z}))
 
 
-def real_series(folder: Path, output: Path) -> None:
+def real_series(folder: Path | None, output: Path) -> None:
     tables = {}
     for name, formula in FORMULAS.items():
-        counts = bs.Counts(folder / name / "series.csv", time="year" if name in ("mid_onsets", "earthquakes") else "t")
+        table = folder / name / "series.csv" if folder else getattr(bs.datasets, name)().to_frame()
+        counts = bs.Counts(table, time="year" if name in ("mid_onsets", "earthquakes") else "t")
         models = {label: kind(counts, formula, condition_on=2) for label, kind in MODELS.items()}
         fits = {label: model.fit(random_seed=1, progressbar=False) for label, model in models.items()}
         tables[name] = bs.compare(fits)["elpd_loo"]
@@ -91,7 +93,7 @@ def experiment(trials: int, effects: list[float], output: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None)
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--omitted", type=float, nargs="+", default=[0.5, 0.0], help="the effects of z to try")
     parser.add_argument("--only", choices=["series", "experiment"])

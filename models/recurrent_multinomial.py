@@ -13,6 +13,7 @@ import pandas as pd
 
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, bs.datasets downloads them
 ORDERS = [0, 1, 2, 4, 6, 8, 12, 16]
 TIME, ROLE, FLOOR = "progress()", 'C(role, reference="president")', "holding(10) + log_words"
 COVARIATES = {10: TIME, 11: ROLE, 12: FLOOR, 13: f"{ROLE} + {FLOOR}", 14: f"{TIME} + {ROLE} + {FLOOR}"}
@@ -31,9 +32,10 @@ Where these numbers differ from the published ones
 """
 
 
-def read(folder: Path, meetings: int | None) -> tuple[bs.Turns, bs.Turns]:
+def read(folder: Path | None, meetings: int | None) -> tuple[bs.Turns, bs.Turns]:
     """Half of the meetings for training, and the rest for testing. Speakers are rare if they are so in training."""
-    frame = pd.read_csv(folder / "fomc" / "turns.csv").replace({"role": {"nonvoting_president": "alternate"}})
+    frame = (bs.Turns(folder / "fomc" / "turns.csv") if folder else bs.datasets.fomc()).to_frame()
+    frame = frame.replace({"role": {"nonvoting_president": "alternate"}})
     turns = bs.Turns(frame.assign(log_words=np.log1p(frame["words"])))
     turns = turns.select(turns.session_names[:meetings])
     train, test = turns.split(test=turns.n_sessions // 2, random_seed=1)
@@ -76,7 +78,7 @@ def plot_surprise(meeting: pd.DataFrame) -> plt.Figure:
     return figure
 
 
-def main(folder: Path, output: Path, quick: bool = False) -> None:
+def main(folder: Path | None, output: Path, quick: bool = False) -> None:
     train, test = read(folder, 4 if quick else None)
     formulas = {k: f"lag(1:{order})" if order else "1" for k, order in enumerate(ORDERS, 1)}
     formulas |= {k: f"lag(1:16) + lag(1:16):({terms})" for k, terms in COVARIATES.items()}
@@ -140,11 +142,13 @@ def main(folder: Path, output: Path, quick: bool = False) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"), help="holds fomc/turns.csv")
+    parser.add_argument(
+        "data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None, help="holds fomc/turns.csv"
+    )
     parser.add_argument("--output", type=Path, default=Path("output/recurrent_multinomial"))
     parser.add_argument("--quick", action="store_true", help="four meetings, three models and few replicates")
     arguments = parser.parse_args()
-    if not (arguments.data / "fomc" / "turns.csv").is_file():
+    if arguments.data and not (arguments.data / "fomc" / "turns.csv").is_file():
         parser.error(f"there is no fomc/turns.csv in {arguments.data}")
     warnings.simplefilter("once", bs.ModelWarning)
     main(arguments.data, arguments.output, arguments.quick)

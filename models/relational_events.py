@@ -11,6 +11,7 @@ import pandas as pd
 
 import bayesseq as bs
 
+DATA = Path("../shared/data")  # without a folder of data, bs.datasets downloads them
 HISTORY = "RRecSnd + RSndSnd"
 GENDER = f"{HISTORY} + CovSnd(female) + CovRec(female)"
 MODELS = {
@@ -36,11 +37,15 @@ Where these numbers differ from the published ones
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("data", nargs="?", type=Path, default=DATA if DATA.is_dir() else None)
     parser.add_argument("--output", type=Path, default=Path("output"))
     arguments = parser.parse_args()
-    folder, output = arguments.data / "frozen", arguments.output / "relational_events"
-    events = bs.Events(folder / "events.csv", actors=folder / "actors.csv")
+    folder, output = arguments.data and arguments.data / "frozen", arguments.output / "relational_events"
+    if folder:
+        events = bs.Events(folder / "events.csv", actors=folder / "actors.csv")
+        lines = bs.Events(folder / "events.csv", actors=folder / "actors.csv", time="line", ties="simultaneous")
+    else:
+        events, lines = bs.datasets.frozen(ties="order"), bs.datasets.frozen()
     output.mkdir(parents=True, exist_ok=True)
     events.plot(kind="network", label="name").savefig(output / "figure_1_network.png", dpi=150)
 
@@ -71,7 +76,6 @@ def main() -> None:
     figure.savefig(output / "figure_2_residuals.png", dpi=150)
     fits["model 2"].check(random_seed=1).plot().savefig(output / "check.png", dpi=150)
 
-    lines = bs.Events(folder / "events.csv", actors=folder / "actors.csv", time="line", ties="simultaneous")
     tied = bs.RelationalEvents(lines, GENDER).fit("mle").summary()["estimate"]
     own, product = fits["model 2"].summary()["estimate"], fits["model 3 with the product"].summary().loc["both(female)"]
     text = DIFFERENCES.format(

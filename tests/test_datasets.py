@@ -2,6 +2,8 @@
 
 import csv
 import hashlib
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -129,3 +131,13 @@ def test_every_family_has_simulated_data_that_needs_no_network(served):
     assert not served[1]
     with pytest.raises(bs.DataError, match="recurrence"):
         bs.datasets.simulated("turns")
+
+
+def test_a_study_downloads_its_data_without_a_folder(mirror, tmp_path, monkeypatch):
+    script, folder = str(Path(__file__).parents[1] / "models/relational_events.py"), real("frozen").parent
+    monkeypatch.chdir(tmp_path)
+    for arguments in (["--output", "fetched"], [str(folder), "--output", "local"]):
+        monkeypatch.setattr("sys.argv", [script, *arguments])
+        runpy.run_path(script, run_name="__main__")
+    fetched, local = (Path(each, "relational_events/differences.txt").read_text() for each in ("fetched", "local"))
+    assert fetched == local
