@@ -41,7 +41,7 @@ def demo(arguments: argparse.Namespace) -> None:
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    stem = arguments.out or f"{Path(arguments.file).name.split('.')[0]}-fit"
+    stem = re.sub(r"\.(nc|html)$", "", arguments.out or "") or f"{Path(arguments.file).name.split('.')[0]}-fit"
     saved, page = (_free(Path(f"{stem}{suffix}"), arguments.force) for suffix in (".nc", ".html"))
     data_options, options = (
         {name.removeprefix(prefix): value for name, value in vars(arguments).items() if name.startswith(prefix)}

@@ -13,7 +13,18 @@ PAGES = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in ("index", "api", "counts", "relational", "data", "priors", "recurrence", "workflow")
+        for name in (
+            "index",
+            "api",
+            "counts",
+            "relational",
+            "data",
+            "priors",
+            "recurrence",
+            "workflow",
+            "from-r",
+            "transcripts",
+        )
     ),
 ]
 

@@ -58,9 +58,7 @@ def _loose(posterior: Posterior) -> tuple[str, ...]:
 
 def _held_at_bounds(posterior: Posterior, arrow: Arrow) -> tuple[Arrow, np.ndarray]:
     """The curvature with no freedom left where a bounded parameter has run to its bound, and which coordinates have."""
-    head, bounded = arrow.layout.head, np.zeros(posterior.size, bool)
-    for p in posterior.model.parameters:
-        bounded[posterior.coordinates[p.name]] = p.support != "real" and p.role == "population"
+    head, bounded = arrow.layout.head, posterior.transformed & posterior.having("population")
     places = np.flatnonzero(bounded[head])
     sizes, axes = np.linalg.eigh(arrow.head[np.ix_(places, places)])
     flat = np.zeros((len(head), (np.abs(sizes) < FLAT).sum()))

@@ -24,14 +24,14 @@ class Posterior:
             raise ModelError("The model has no parameters to fit. Add a term, or score it as it is with .at({}).")
         self.coordinates: Values = {}  # one for each element, unless the parameter is a simplex or the like
         self._parts: list[tuple[Parameter, np.ndarray, tuple[int, ...]]] = []  # the free variables
-        self._is_plain, bounds, unit = True, [0], []
+        bounds, unit, transformed = [0], [], []
         for parameter, variable in zip(model.parameters, model.blueprint.variables, strict=True):
             first = bounds[-1]
             for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
                 size = math.prod(map(int, compiled.free_shape(part)))
                 bounds.append(bounds[-1] + size)
                 as_is = part.distribution in _UNTRANSFORMED and not variable.scale
-                self._is_plain &= as_is
+                transformed.append(np.full(size, not as_is))
                 self._parts.append((parameter, positions, tuple(map(int, part.shape))))
                 unit.append(
                     np.broadcast_to(parameter.unit, parameter.shape).ravel()[positions] if as_is else np.ones(size)
@@ -40,6 +40,7 @@ class Posterior:
             self.coordinates[parameter.name] = places if variable.order is None else places[variable.order]
         self.bounds, self.size = np.array(bounds), bounds[-1]
         self.unit = np.concatenate(unit).astype(float)
+        self.transformed = np.concatenate(transformed)  # whether each coordinate differs from its parameter
 
     def having(self, *roles: str) -> np.ndarray:
         """Whether each coordinate belongs to a parameter with one of these roles."""
@@ -105,7 +106,7 @@ class Posterior:
             np.broadcast_to(values.get(p.name, np.nan), p.shape).ravel()[positions].reshape(shape).astype(float)
             for p, positions, shape in self._parts
         ]
-        if self._is_plain:
+        if not self.transformed.any():
             position = np.concatenate([piece.ravel() for piece in pieces])
         else:
             with np.errstate(all="ignore"):

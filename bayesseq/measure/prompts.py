@@ -47,5 +47,5 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ModelError(
-            f"This needs {module}, which is optional. Install it: pip install 'bayesseq[{extra}]'"
+            f"This needs {module}, which is optional. Install it from the checkout: pip install '.[{extra}]'"
         ) from error

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesseq import threads
+from bayesseq.core import graph
 from bayesseq.core.parameters import Values
 from bayesseq.errors import (
     ModelError,
@@ -129,6 +130,10 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
             for position in np.flatnonzero(mask[coordinates]) if len(coordinates) == p.size else ():
                 record["notes"].setdefault(p.labels[position], note)
     record["notes"] |= point.notes
+    if not is_mle:
+        record["notes"] |= _at_kinks(model, values)
+    elif model.options.get("priors") or model.options.get("ridge"):
+        record["remarks"] = ["mle leaves out priors= and ridge=; fit('map') applies them"]
     if not point.converged:
         remedy = f"Try fit('nuts'), or fewer terms. {model.alternative()}".strip()
         record["warnings"].append(f"The search for the mode did not converge. {remedy}")
@@ -145,6 +150,18 @@ def _point(model: "Model", method: str, starts: list[Values]) -> Fit:
     }
     shown = unpenalised if len(posterior.model.parameters) < len(model.parameters) else model
     return Fit.from_values(shown, {name: value[None, None] for name, value in values.items()}, record, errors=errors)
+
+
+def _at_kinks(model: "Model", values: Values) -> dict[str, str]:
+    """A Laplace prior can hold an estimate at its peak, where the curvature says nothing of the uncertainty."""
+    notes: dict[str, str] = {}
+    for p, variable in zip(model.parameters, model.blueprint.variables, strict=True):
+        for part, positions in zip(variable.parts, graph.part_positions(variable), strict=True):
+            if part.distribution == "Laplace":
+                peak = values[mu] if isinstance(mu := dict(part.arguments)["mu"], str) else mu
+                gap = (values[p.name].ravel()[positions] - np.ravel(peak)) / np.resize(p.unit, p.size)[positions]
+                notes |= {p.labels[each]: "on the boundary: at the prior's peak" for each in positions[abs(gap) < 1e-4]}
+    return notes
 
 
 def _draws(model: "Model", method: str, starts: list[Values], settings: Settings, rng: np.random.Generator) -> Fit:

@@ -163,3 +163,34 @@ def test_users_text_stays_text_in_figures():
     for figure in (fit.plot(), fit.model.data.plot(), fit.check(n=3).plot()):
         figure.canvas.draw()
     assert r"topic[\$\bad{\$]" in [axes.get_title() for axes in fit.plot().axes]
+
+
+def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right(turns, tmp_path):
+    merged = turns.merge_repeats()
+
+    def fit(formula, data=merged, **options):
+        return bs.RecurrentMultinomial(data, formula, baseline="shared", **options).fit("mle")
+
+    default, allowed = fit("lag(2:3)"), fit("lag(2:3)", repeats=True)
+    with pytest.warns(bs.SamplingWarning, match="Separation in lag"):
+        right = fit("lag(1:3)").summary()["estimate"][1:]
+    np.testing.assert_allclose(default.summary()["estimate"], right, atol=1e-4)
+    assert np.abs(allowed.summary()["estimate"] - right).max() > 0.1
+    assert "rules it out" in repr(default.model)
+    assert bs.compare({"allowed": allowed, "default": default}).index[0] == "default"
+    default.save(tmp_path / "fit.nc")
+    assert not bs.load(tmp_path / "fit.nc").model.repeats
+    assert fit("lag(2:3)", turns).model.repeats and fit("1").model.repeats
+    assert bs.RecurrentMultinomial(bs.Turns(pd.DataFrame({"speaker": [*"ABCBACAB"]})), "lag(2)").repeats
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [bs.Prior("Uniform", lower=3, upper=4), bs.Prior("Laplace", mu=3, b=1e-4), bs.Prior("Gamma", alpha=1, beta=1e4)],
+)
+@pytest.mark.filterwarnings("ignore:The search for the mode")
+def test_an_estimate_that_its_prior_holds_at_an_edge_gets_no_standard_error(turns, prior):
+    model = bs.RecurrentMultinomial(turns, "lag(1:2)", baseline=None, priors={"lag(1)": prior})
+    table = model.fit("map").summary()
+    assert table["note"].str.startswith("on the boundary").tolist() == table["se"].isna().tolist() == [True, False]
+    assert "leaves out priors=" in repr(model.fit("mle"))
