@@ -260,6 +260,13 @@ def test_predictive_checks(model, fit):
     assert own.by_session["observed"].sum() == len(model.data.to_frame())
 
 
+def test_a_checks_replicates_agree_with_its_p(fit):
+    check = fit.check(n=30, random_seed=1)
+    defined = check.replicated.notna().all().to_numpy()
+    above, below = ((side * (check.replicated - check.observed) > 1e-9).mean().to_numpy() for side in (1, -1))
+    np.testing.assert_allclose((0.5 + (above - below) / 2)[defined], check.table["p"][defined], atol=1e-9)
+
+
 def test_a_fit_compares_equal_to_itself(fit, point):
     for each, criterion in ((fit, "loo"), (fit, "dic"), (point, "bic")):
         assert (bs.compare({"a": each, "b": each}, criterion)["difference"] == 0).all()

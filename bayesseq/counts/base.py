@@ -270,7 +270,8 @@ class CountModel(Model):
 
     @property
     def statistics(self) -> Mapping[str, Statistic]:
-        return statistics.DEFAULTS
+        leading = self.bounds[:, 2] - self.bounds[:, 0]
+        return statistics.defaults(dict(zip(self.data.session_names, leading.tolist(), strict=True)))
 
     def permuted(self, rng: np.random.Generator) -> Counts:
         """The scored counts, with their exposures, in random order. The other covariates keep their place."""

@@ -1,5 +1,7 @@
 """Statistics of count series, for predictive checks."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,22 +14,25 @@ from bayesseq.data.counts import Counts
 N_BINS, LAGS = 10, (1, 2, 3, 4, 6, 12)
 
 
-def _known(counts: Counts) -> np.ndarray:
-    return counts.counts[counts.scored() & ~np.isnan(counts.counts)]
+def _known(leading: Mapping[str, int], counts: Counts) -> np.ndarray:
+    """Without each series' `leading` counts. Replicates copy those, so one of them could be every maximum."""
+    first = np.array([leading[name] for name in counts.session_names])
+    return counts.counts[(counts.position >= first[counts.session_of]) & ~np.isnan(counts.counts)]
 
 
-def zeros(counts: Counts) -> float:
+def zeros(leading: Mapping[str, int], counts: Counts) -> float:
     """The share of counts that are zero."""
-    known = _known(counts)
+    known = _known(leading, counts)
     return float((known == 0).mean()) if len(known) else np.nan
 
 
-def maximum(counts: Counts) -> float:
-    known = _known(counts)
+def maximum(leading: Mapping[str, int], counts: Counts) -> float:
+    known = _known(leading, counts)
     return float(known.max()) if len(known) else np.nan
 
 
-DEFAULTS: dict[str, Statistic] = {"zeros": zeros, "maximum": maximum}
+def defaults(leading: Mapping[str, int]) -> dict[str, Statistic]:
+    return {each.__name__: partial(each, leading) for each in (zeros, maximum)}
 
 
 def of_pit(pit: np.ndarray, rows: np.ndarray, session_of: np.ndarray) -> dict[str, Any]:

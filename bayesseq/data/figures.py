@@ -41,5 +41,5 @@ def new_figure(
         axes.set_prop_cycle(color=COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
         if panels > 2:  # small panels are crowded by more ticks, which are also most of the cost of drawing
-            axes.locator_params(nbins=4)
+            axes.locator_params(nbins=4, min_n_ticks=3)
     return figure, list(grid.flat[:panels])

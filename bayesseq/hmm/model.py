@@ -114,6 +114,7 @@ class AbsorbingHMM(Model):
             ridge=ridge,
             starts=require_count("starts", starts),
         )
+        _ = self.covariates.alternating  # learned now, so that it holds for other data too
         if (priors or ridge) and len(self.states) > 1 and not self.named_states:
             labels.require_symmetric_priors(self)
 

@@ -181,10 +181,6 @@ class Process:
         index = self.index
         return chain.likeliest_path(self.log_start, self.log_moves, self._with_endings, index.starts, index.row_of)
 
-    def p_outcome(self, horizon: int | None) -> np.ndarray:
-        values = values_by_turn([self.parts], self.index.row_of, self.model.data.position, horizon)
-        return np.vecdot(self.filtered, values)
-
     def outcome_scores(self) -> np.ndarray:
         """log P(outcome | all turns, and that they ended there) for each session; zero if it is unfinished."""
         last = self.index.starts[1:] - 1

@@ -9,7 +9,7 @@ import numpy as np
 from bayesseq.core.contract import Statistic
 from bayesseq.data.table import encode
 from bayesseq.data.turns import Turns
-from bayesseq.hmm.process import Process, checked_horizon
+from bayesseq.hmm.process import Process
 from bayesseq.hmm.terms import by_turn
 
 if TYPE_CHECKING:
@@ -60,9 +60,13 @@ def defaults(model: "AbsorbingHMM") -> dict[str, Statistic]:
 
 
 def discrepancies(process: Process) -> dict[str, Any]:
-    """The shares of turns and of last turns in each state, and the mean step of the outcome's probability."""
+    """The shares of turns and of last turns in each state, and the mean step of the outcome's probability.
+
+    A step holds the covariates still, as the model does not say how they move, and long replicates only repeat them.
+    """
     model = process.model
-    steps = np.abs(np.diff(process.p_outcome(checked_horizon(model, None))))[model.data.position[1:] > 0]
+    chances = process.parts.value(None if model.tree.absorbing else 0)[model.index.row_of[:-1]]
+    steps = np.abs(np.vecdot(np.diff(process.filtered, axis=0), chances))[model.data.position[1:] > 0]
     return {
         "time_in_state": dict(zip(model.states, process.smoothed.mean(axis=0), strict=True)),
         "last_state": dict(zip(model.states, process.smoothed[model.data.starts[1:] - 1].mean(axis=0), strict=True)),

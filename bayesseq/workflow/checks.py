@@ -31,6 +31,7 @@ class Check(Result):
     """`table` has, for each statistic, its `observed` value, the replicates' mean and 90% interval, and `p`.
 
     `p` is the share of replicates above the observed value, with ties counting half. Near 0 or 1, it is `extreme`.
+    An observed value that varies with the parameters is shown as its mean, and each replicate is shifted with it.
     """
 
     observed: pd.Series  # by statistic and element
@@ -110,13 +111,18 @@ def _session_measures(statistics: dict[str, Statistic], data: Any) -> Measures:
     return flat
 
 
+def _paired(observed: pd.DataFrame, replicated: pd.DataFrame) -> pd.DataFrame:
+    """Replicates that stand to the mean observed value as each does to its own, so that intervals agree with `p`."""
+    return replicated + ((observed.mean() - observed) * (observed.max() > observed.min())).fillna(0.0)
+
+
 def _table(observed: pd.DataFrame, replicated: pd.DataFrame) -> pd.DataFrame:
     """Each has a row for each replicate, as a discrepancy's observed value varies with the parameters."""
     seen, drawn = observed.to_numpy(), replicated.to_numpy()
     tied, defined = np.isclose(drawn, seen, rtol=1e-10, atol=0), ~np.isnan(drawn + seen)
     with warnings.catch_warnings(action="ignore"):  # a statistic may be undefined in every replicate
         p = (((drawn > seen) & ~tied).sum(axis=0) + tied.sum(axis=0) / 2) / defined.sum(axis=0)
-        lower, upper = np.nanquantile(drawn, interval_ends(CI_PROB), axis=0)
+        lower, upper = np.nanquantile(_paired(observed, replicated), interval_ends(CI_PROB), axis=0)
         columns = {"observed": np.nanmean(seen, axis=0), "mean": np.nanmean(drawn, axis=0)}
     labels = [(*key[:-2], f"{key[-2]}[{key[-1]}]" if key[-1] else key[-2]) for key in observed.columns]
     index = pd.MultiIndex.from_tuples(labels, names=["session", "statistic"][-len(labels[0]) :])
@@ -167,4 +173,4 @@ def check(
     flagged = {flag: flags.count(flag) / len(flags) for flag in dict.fromkeys(flags) if flag}
     notes = [f"{share:.0%} of replicates were flagged, and are included: {flag}" for flag, share in flagged.items()]
     title = f"{group.replace('_', ' ').capitalize()} check, {len(draws)} replicates"
-    return Check(title, _table(seen, drawn), notes, seen.mean(), drawn, flagged, group, by_session)
+    return Check(title, _table(seen, drawn), notes, seen.mean(), _paired(seen, drawn), flagged, group, by_session)

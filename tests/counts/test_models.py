@@ -207,3 +207,11 @@ def test_an_omitted_covariate_narrows_only_pewma():
     params = {"omega": 0.6, "x": 0.5, "z": 0.5}
     coverage = bs.calibrate(truth, 60, params=params, candidates=candidates, method="mle", **QUIET).table["coverage"]
     assert coverage["P-EWMA", "x"] < 0.8 < 0.88 <= coverage["NB", "x"]
+
+
+def test_a_check_leaves_out_the_counts_that_replicates_only_copy():
+    counts = np.append([500, 0], np.random.default_rng(0).poisson(20, 60))
+    check = bs.PAR(bs.Counts(pd.DataFrame({"count": counts})), "1", order=2).fit("map").check(random_seed=1)
+    assert check.table.loc[["maximum", "zeros"], "observed"].tolist() == [counts[2:].max(), 0]
+    assert check.replicated["maximum"].nunique() > 1
+    assert check.by_session.loc[("1", "maximum"), "observed"] == counts[2:].max()

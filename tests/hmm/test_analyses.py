@@ -291,4 +291,10 @@ def test_a_column_that_alternates_goes_on_alternating_by_default(ending, horizon
     np.testing.assert_allclose(gap(fit), np.mean([gap(fit, cycle=each) for each in scripts], axis=0))
     np.testing.assert_allclose(p(fit, data=fit.model.data.select([0])), first[:6])
     assert np.abs(p(fit) - p(fit, cycle={})).max() > 0.01
+    np.testing.assert_allclose(fit.predict()["p_outcome"], bs.hmm.trajectories(fit)["p_outcome"])
     np.testing.assert_allclose(p(fit, at={"x": 2}), p(fit, at={"x": 2}, cycle={}))
+
+
+def test_the_true_model_passes_its_check_of_volatility(given):
+    """Its covariate changes at random, and a replicate that outlasts its session can only repeat those values."""
+    assert not given.check(random_seed=1).table.loc["volatility", "extreme"]

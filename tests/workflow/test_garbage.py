@@ -19,7 +19,7 @@ def without_automatic_collection():
 def test_a_replicates_model_is_freed_at_once():
     model = reference_model()
     other = model.with_data(model.simulate(params=reference_params(), random_seed=1))
-    other.process(next(model.at(reference_params()).draws())).p_outcome(None)
+    other.process(next(model.at(reference_params()).draws())).outcome_scores()
     alive = weakref.ref(other)
     del other
     assert alive() is None

@@ -43,11 +43,17 @@ class Course:
         end = {None: "whenever it ends", 1: "if it ended now"}.get(self.horizon, f"at a length of {self.horizon} turns")
         return f"{end}, {future}" if stated or self.model.covariates.sources else end
 
+    def _values(self, process: Process, rows: np.ndarray, position: np.ndarray) -> np.ndarray:
+        parts = [parts_at(self.model, process.coefficients, x, self.session) for x in self.x]
+        return values_by_turn(parts, rows, position, self.horizon)
+
+    def p_outcome(self, process: Process) -> np.ndarray:
+        return np.vecdot(process.filtered, self._values(process, self.rows, self.position))
+
     def increments(self, process: Process) -> dict[str, np.ndarray]:
         """Also `doubt`: the sd, over the predicted states, of their chances of success."""
-        parts = [parts_at(self.model, process.coefficients, x, self.session) for x in self.x]
         rows, position = np.append(self.rows, np.roll(self.rows, 1)), np.tile(self.position, 2)
-        now, unchanged = np.split(values_by_turn(parts, rows, position, self.horizon), 2)
+        now, unchanged = np.split(self._values(process, rows, position), 2)
         p, seen = np.vecdot(process.filtered, now), np.vecdot(process.filtered, unchanged)
         expected, later = np.vecdot(process.predicted, unchanged), np.where(self.position > 0, 1.0, np.nan)
         return {
@@ -101,7 +107,6 @@ def _course(fit: Fit, data: Turns | None, at: Any, horizon: int | None, cycle: A
     model = model_of(fit)
     if data is not None and model.design.pooled:
         raise ModelError("New sessions' pooled effects are unknown. Use fit.predict(data), which integrates them out.")
-    _ = model.covariates.alternating  # learned from the fitted data, and not from the others
     return Course(model if data is None else model.with_data(data), at, horizon, cycle)
 
 

@@ -214,7 +214,7 @@ def compare_groups(
 
     def describe(values: Values, weights: np.ndarray) -> np.ndarray:
         process = model.process(values)
-        shape = shapes(model, course.increments(process)["p_outcome"], near)
+        shape = shapes(model, course.p_outcome(process), near)
         result = []
         for group, each in enumerate(where):
             time = (weights[turns.session_of] * (member == group)) @ process.filtered

@@ -88,7 +88,7 @@ def _variants(model: AbsorbingHMM, n: int, asked: dict[str, Any], rng: np.random
         fit = Fit.at_values(other, values := found.values(mode))
         row: dict[str, Any] = {"states": n, "mode": number}
         row |= {"below_best": found.modes[0].value - mode.value, "hits": mode.hits}
-        row["p"] = Course(other, None, asked["horizon"], asked["cycle"]).increments(other.process(values))["p_outcome"]
+        row["p"] = Course(other, None, asked["horizon"], asked["cycle"]).p_outcome(other.process(values))
         if asked["by"] is not None:
             parts = swaps(fit, **asked)
             row |= dict(zip([*parts.names, "gap"], parts.orderings(values).mean(axis=0), strict=True))
@@ -119,9 +119,7 @@ def stability(
         raise ModelError(f"'{min(unknown)}' is not an option of stability(). It passes on at= and cycle=.")
     asked, n = {"by": by, "levels": levels, "horizon": horizon, "at": None, "cycle": None} | options, len(model.states)
     reach = require_count("within", within, 0) * (not model.named_states)
-    p = Course(model.unpooled, None, horizon, asked["cycle"]).increments(model.unpooled.process(typical(fit)))[
-        "p_outcome"
-    ]
+    p = Course(model.unpooled, None, horizon, asked["cycle"]).p_outcome(model.unpooled.process(typical(fit)))
     with muted():
         original = pd.DataFrame() if by is None else decompose(fit, ci_prob=0.95, **asked)  # type: ignore[arg-type]
     tasks = [(model, size, asked) for size in range(max(n - reach, min(n, 2)), min(n + reach, MOST_STATES) + 1)]
