@@ -1,15 +1,21 @@
 """Interruptions, and the compile cache under strain. Each runs in processes of its own."""
 
+import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
+import numba
+import numpy as np
 import psutil
 import pytest
 
 import bayesseq as bs
+from bayesseq.core.kernel import kernel
 from tests.interrupting import ENDLESS, interrupted
 
 FIT = """
@@ -58,16 +64,46 @@ def test_ctrl_c_stops_the_work_and_leaves_nothing_running(call):
     assert not psutil.wait_procs(children, timeout=30)[1]
 
 
-@pytest.mark.parametrize("verb", [lambda fit: fit.model.fit("map"), bs.hmm.states, bs.hmm.trajectories])
-def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(monkeypatch, verb):
-    """numba runs a little Python to return arrays, and a pending signal is raised there."""
-    model, truth = bs.hmm.example()
-    verb(fit := model.at(truth))
+Pair = namedtuple("Pair", "first second")
+send_signal = numba.types.ExternalFunction("raise", numba.int32(numba.int32))
 
-    class Interrupting(dict):
-        def __getitem__(self, key):
-            raise KeyboardInterrupt
 
-    monkeypatch.setattr("numba.core.serialize._unpickled_memo", Interrupting())
+@kernel
+def signalling(number):
+    send_signal(number)  # 0 sends none
+    return np.zeros(2), Pair(np.ones(3), Pair(np.arange(2), 1.0))
+
+
+@pytest.fixture
+def ctrl_c_is_heard():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt(ctrl_c_is_heard):
+    """On the first call and on later ones, for which numba returns the results in different ways."""
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            len(signalling(int(signal.SIGINT)))
+        assert signalling(0)[1].second.first.tolist() == [0, 1]
+
+
+@kernel
+def uniform(rng):
+    return rng.random()
+
+
+def test_ctrl_c_while_a_kernel_takes_its_generator_is_a_keyboard_interrupt(ctrl_c_is_heard, monkeypatch):
+    """numba asks ctypes, which is Python, where the generator's functions are."""
+    cast, interrupts = ctypes.cast, [signal.SIGINT]
+
+    def interrupted_cast(*arguments):
+        if interrupts:
+            signal.raise_signal(interrupts.pop())
+        return cast(*arguments)
+
+    uniform(rng := np.random.default_rng(0))
+    monkeypatch.setattr(ctypes, "cast", interrupted_cast)
     with pytest.raises(KeyboardInterrupt):
-        verb(fit)
+        str(uniform(rng))

@@ -11,9 +11,9 @@ from typing import Any
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.registry import CPUDispatcher
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
+from bayesseq.core import interrupts
 from bayesseq.errors import ModelError
 
 # Infinities and NaN keep their meaning: samplers rely on them to reject a step.
@@ -28,7 +28,8 @@ def fingerprint(module: str) -> str:
         value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         for value in vars(sys.modules[module]).values()
     }
-    digest = hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + Path(__file__).read_bytes())
+    files = sys.modules[module].__file__, __file__, interrupts.__file__
+    digest = hashlib.sha256(b"".join(Path(str(each)).read_bytes() for each in files))
     digest.update(bytes([bool(numba.config.BOUNDSCHECK)]))
     for other in sorted(_KERNEL_MODULES & imported - {module}):
         digest.update(fingerprint(other).encode())
@@ -68,29 +69,12 @@ class SelfContained(Compiler):
         return super().compile_extra(function)
 
 
-class Interruptible(CPUDispatcher):
-    """Ctrl-C during a kernel can surface while numba returns its arrays, which turns it into a SystemError."""
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return CPUDispatcher.__call__(self, *arguments, **keywords)
-        except SystemError as error:
-            cause: BaseException | None = error
-            while isinstance(cause, SystemError):
-                cause = cause.__cause__
-            if isinstance(cause, KeyboardInterrupt):
-                raise cause from None
-            raise
-
-
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function of arrays and numbers. Use as `@kernel`, or as `@kernel(**numba_options)`."""
     if function is None:
         return lambda function: kernel(function, **options)
     defaults = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": REORDERING}
-    compiled = numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
-    compiled.__class__ = Interruptible
-    return compiled
+    return numba.njit(pipeline_class=SelfContained, **defaults | options)(cache_by_source(function))
 
 
 # Counting references to arrays can cost more than a short function's work. One that makes and returns none need not.
