@@ -39,7 +39,7 @@ class TurnModel(Model):
 
     @property
     def repeats(self) -> bool:
-        return True
+        return self.options.get("repeats", True)
 
     @cached_property
     def scored(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class TurnModel(Model):
         scoring = {
             "speakers": np.array(turns.speakers)[turns.speaker_of[rows]],
             "roster": turns.seat_names,
-            "repeats": self.options.get("repeats") is not False,  # what the model learns of them is part of its fit
+            "repeats": self.repeats,
         }
         return Units("turn", turns.session_of[rows], rows, scoring)
 

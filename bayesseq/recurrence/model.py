@@ -16,7 +16,7 @@ from bayesseq.core.priors import Prior
 from bayesseq.data.reshaping import LENGTHS
 from bayesseq.data.table import fold
 from bayesseq.data.turns import Turns
-from bayesseq.errors import DataError, ModelError, listing, require_choice, require_count, warn
+from bayesseq.errors import DataError, ModelError, listing, muted, require_choice, require_count, warn
 from bayesseq.recurrence import baselines, replicates
 from bayesseq.recurrence.base import TurnModel
 from bayesseq.recurrence.history import History, split_features
@@ -26,7 +26,7 @@ from bayesseq.workflow.fit import Fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MANY_REPEATS = 10  # expected in shuffled turns, so that none at all is no chance
+MANY_REPEATS, SCARCE = 10, 20  # repeats are scarce if shuffled turns would have so many, and so many times as many
 OF_THE_UTTERANCE = {*LENGTHS, "word", "text"}
 
 
@@ -71,6 +71,9 @@ class RecurrentMultinomial(TurnModel):
     ) -> None:
         require_choice("baseline", baseline, ["pooled", "session", "shared", None])
         require_choice("repeats", repeats, [None, True, False])
+        exogenous = [exogenous] if isinstance(exogenous, str) else list(exogenous or ())
+        if repeats is None:  # settled here, so that refits to parts of the data keep it
+            repeats = self.restore(turns, {"formula": formula, "exogenous": exogenous}, {})._usual_repeats()
         super().__init__(
             turns,
             formula=formula,
@@ -80,7 +83,7 @@ class RecurrentMultinomial(TurnModel):
             priors=priors,
             ridge=ridge,
             condition_on=require_count("condition_on", condition_on, 0),
-            exogenous=[exogenous] if isinstance(exogenous, str) else list(exogenous),
+            exogenous=exogenous,
         )
         if assumed := self._read_at_own_turn():
             warn(
@@ -94,19 +97,30 @@ class RecurrentMultinomial(TurnModel):
         options, left_out = self.options, self.learned.get("left_out", [])
         return recurrence_design(options["formula"], self.data, options["exogenous"], self.learn, left_out)
 
-    @cached_property
-    def repeats(self) -> bool:
-        given = self.options["repeats"]
-        return bool(self.learn("repeats", self._leaves_room_for_repeats) if given is None else given)
-
-    def _leaves_room_for_repeats(self) -> bool:
-        """If there are none, and no coefficient can say so, every other lag would make up for it."""
-        turns, lags = self.data, [set(split_features(each)[0]) - {0} for each in self.design.coefficients]
-        if {1} in lags or not any(lags) or turns.repeated.any() or np.diff(turns.seat_starts).min() < 2:
+    def _usual_repeats(self) -> bool:
+        """If repeats are scarce and no coefficient can say so, every other lag makes up for it."""
+        turns, sizes = self.data, np.diff(self.data.seat_starts)
+        spoken, seen = np.bincount(turns.seat_of[turns.seat_of >= 0], minlength=turns.n_seats), turns.repeated.sum()
+        by_chance = (spoken * (spoken - 1) / np.diff(turns.starts)[turns.seat_session])[sizes[turns.seat_session] > 2]
+        if by_chance.sum() < max(MANY_REPEATS, SCARCE * seen):
             return True
-        spoken = np.bincount(turns.seat_of[turns.seat_of >= 0], minlength=turns.n_seats)
-        by_chance = spoken * (spoken - 1) / np.diff(turns.starts)[turns.seat_session]
-        return bool(by_chance[np.diff(turns.seat_starts)[turns.seat_session] > 2].sum() < MANY_REPEATS)
+        with muted():  # the model itself will warn
+            split = [split_features(each) for each in self.design.coefficients]
+        at_one = [rest for lags, rest in split if set(lags) == {1}]
+        by_level = [all(getattr(f.payload, "indicates", None) is not None for f in rest) for rest in at_one]
+        if any(by_level) or not any(set(lags) - {0} for lags, _ in split):
+            return True
+        if allowed := bool(seen or at_one or len(self._alone)):
+            warn(
+                f"{seen:,} turns repeat their speaker, against {by_chance.sum():,.0f} by chance. Without lag(1), the "
+                "other lags make up for that. Add lag(1), or pass repeats=True to fit the formula as it is."
+            )
+        return allowed
+
+    @property
+    def _alone(self) -> np.ndarray:
+        """The sessions in which one speaker would have to go on."""
+        return np.flatnonzero((np.diff(self.data.seat_starts) < 2) & (np.diff(self.data.starts) > 1))
 
     def _read_at_own_turn(self, implied: bool = True) -> list[str]:
         """The turns' own columns that predict the speaker of the same turn."""
@@ -135,8 +149,7 @@ class RecurrentMultinomial(TurnModel):
         if not self.repeats:
             problem = "{value} speaks twice running. Use turns.merge_repeats(), or allow it with repeats=True."
             turns.main.refuse(scored & turns.repeated, turns.options["speaker"], problem)
-            alone = np.flatnonzero((np.diff(turns.seat_starts) < 2) & (np.diff(turns.starts) > 1))
-            if len(alone):
+            if len(alone := self._alone):
                 raise DataError(f"Session '{turns.session_names[alone[0]]}' has one speaker, so it needs repeats=True.")
         return scored
 
@@ -197,8 +210,6 @@ class RecurrentMultinomial(TurnModel):
 
     def assumptions(self) -> list[str]:
         lines = [f"baselines: {baselines.MEANINGS[self._baseline]}"]
-        if self.options["repeats"] is None and not self.repeats:
-            lines.append("nobody in the data speaks twice running, so the model rules it out; repeats=True allows it")
         if any("progress()" in label for label in self.design.labels):
             lines.append("progress() uses each session's final length, which looks ahead")
         return lines + super().assumptions()

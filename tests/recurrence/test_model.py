@@ -165,7 +165,7 @@ def test_users_text_stays_text_in_figures():
     assert r"topic[\$\bad{\$]" in [axes.get_title() for axes in fit.plot().axes]
 
 
-def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right(turns, tmp_path):
+def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right(turns):
     merged = turns.merge_repeats()
 
     def fit(formula, data=merged, **options):
@@ -176,12 +176,17 @@ def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right(turns, t
         right = fit("lag(1:3)").summary()["estimate"][1:]
     np.testing.assert_allclose(default.summary()["estimate"], right, atol=1e-4)
     assert np.abs(allowed.summary()["estimate"] - right).max() > 0.1
-    assert "rules it out" in repr(default.model)
-    assert bs.compare({"allowed": allowed, "default": default}).index[0] == "default"
-    default.save(tmp_path / "fit.nc")
-    assert not bs.load(tmp_path / "fit.nc").model.repeats
-    assert fit("lag(2:3)", turns).model.repeats and fit("1").model.repeats
+    assert "cannot speak again" in repr(default.model)
+    with pytest.raises(bs.ModelError, match="differ in repeats"):  # or the lags would get the credit for the ban
+        bs.compare({"lags": default, "none": fit("1")}, "lrt")
+    assert not default.model.refitted_to(merged.split(after=6)[0]).repeats
+    assert fit("lag(2:3)", turns).model.repeats
     assert bs.RecurrentMultinomial(bs.Turns(pd.DataFrame({"speaker": [*"ABCBACAB"]})), "lag(2)").repeats
+
+    frame = merged.to_frame()[["session", "speaker"]]
+    assert not fit("lag(2:3)", bs.Turns(pd.concat([frame, frame[-1:].assign(session="brief")]))).model.repeats
+    with pytest.warns(bs.ModelWarning, match="1 turns repeat their speaker"):
+        assert fit("lag(2:3)", bs.Turns(pd.concat([frame, frame[-1:]]))).model.repeats
 
 
 @pytest.mark.parametrize(
