@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.core.covariates import FUNCTIONS, Expansion, Learn, covariate
-from bayesseq.core.design import Design, distinct_rows, make_design
+from bayesseq.core.design import Design, make_design
 from bayesseq.core.formula import Factor
 from bayesseq.data.base import Column
 from bayesseq.data.table import encode
 from bayesseq.data.turns import Turns
 from bayesseq.errors import DataError, ModelError, listing, suggestion
+
+LEAST_TURNS, MOSTLY = 20, 0.75  # for a column to count as alternating
 
 
 def by_turn(turns: Turns, name: str) -> tuple[Column, np.ndarray]:
@@ -118,27 +120,33 @@ class Covariates:
         return covariate(source.factor, lambda _: column, self.learn).features[source.number].payload.array
 
     @cached_property
-    def alternating(self) -> list[str]:
-        """The columns that went back and forth in the first data set, as a dialogue's speaker does."""
+    def alternating(self) -> dict[str, list[float | None]]:
+        """The columns that went back and forth in the first data set, as a dialogue's speaker does.
 
-        columns = dict.fromkeys(source.column for source in self.sources)
+        Each has, for each of its sources, what two turns in a row add up to, if that is nearly always the same.
+        """
+        return self.learn("alternating", self._find_alternating)
 
-        def alternates(name: str) -> bool:
-            code = distinct_rows(np.column_stack([s.observed for s in self.sources if s.column == name]))[0]
-            rows = np.flatnonzero(self.turns.position > 1)
-            returns, changes = code[rows] == code[rows - 2], code[rows] != code[rows - 1]
-            return len(rows) >= 10 and returns.mean() > 0.9 and changes.mean() > 0.2
-
-        return self.learn("alternating", lambda: list(filter(alternates, columns)))
+    def _find_alternating(self) -> dict[str, list[float | None]]:
+        found, rows = {}, np.flatnonzero(self.turns.position > 1)
+        for name in dict.fromkeys(source.column for source in self.sources) if len(rows) >= LEAST_TURNS else ():
+            values = np.column_stack([source.observed for source in self.sources if source.column == name])
+            stays, returns = ((values[rows] == values[rows - lag]).all(axis=1).mean() for lag in (1, 2))
+            if returns > max(MOSTLY, stays + 1 - MOSTLY):
+                sums = (values[rows] + values[rows - 1]).T
+                found[name] = [usual if (each == (usual := np.median(each))).mean() > MOSTLY else None for each in sums]
+        return found
 
     def _observed(self, source: Source, phase: int | None = None) -> np.ndarray:
         """With a `phase`, an alternating column has the value of the even (0) or odd (1) turns round each."""
-        turns, position = self.turns, self.turns.position
-        values = np.roll(source.observed, 1) * (position > 0) if source.lagged else source.observed
+        turns, position, own = self.turns, self.turns.position, source.observed
         if phase is None or source.column not in self.alternating:
-            return values
-        step = np.where(position > 0, -1, (np.diff(turns.starts) > 1)[turns.session_of])
-        return values[np.arange(len(values)) + step * (position % 2 != phase)]
+            return np.roll(own, 1) * (position > 0) if source.lagged else own
+        total = self.alternating[source.column][[s for s in self.sources if s.column == source.column].index(source)]
+        has_second = (np.diff(turns.starts) > 1)[turns.session_of]
+        second = np.where(has_second, np.roll(own, -1), own) if total is None else total - own
+        other = np.where(position > 0, np.roll(own, 1), second)
+        return np.where((position + source.lagged) % 2 == phase, own, other)
 
     @cached_property
     def x(self) -> np.ndarray:

@@ -290,6 +290,7 @@ def test_a_column_that_alternates_goes_on_alternating_by_default(ending, horizon
     np.testing.assert_allclose(p(fit), np.where(np.arange(240) // 6 % 2, second, first))
     np.testing.assert_allclose(gap(fit), np.mean([gap(fit, cycle=each) for each in scripts], axis=0))
     np.testing.assert_allclose(p(fit, data=fit.model.data.select([0])), first[:6])
+    np.testing.assert_allclose(p(fit, data=fit.model.data.split(after=1)[0]), p(fit)[::6])
     assert np.abs(p(fit) - p(fit, cycle={})).max() > 0.01
     np.testing.assert_allclose(fit.predict()["p_outcome"], bs.hmm.trajectories(fit)["p_outcome"])
     np.testing.assert_allclose(p(fit, at={"x": 2}), p(fit, at={"x": 2}, cycle={}))
@@ -298,3 +299,16 @@ def test_a_column_that_alternates_goes_on_alternating_by_default(ending, horizon
 def test_the_true_model_passes_its_check_of_volatility(given):
     """Its covariate changes at random, and a replicate that outlasts its session can only repeat those values."""
     assert not given.check(random_seed=1).table.loc["volatility", "extreme"]
+
+
+def test_the_lag_of_an_alternating_column_alternates_from_the_start():
+    frame = pd.DataFrame(product(range(10), range(6)), columns=["session", "turn"])
+    frame = frame.eval("odd = turn % 2").eval("before = (1 - odd) * (turn > 0)").eval("outcome = session % 2")
+    turns, moves = bs.Turns(frame.eval("act = (turn + session) % 3")), np.random.default_rng(0).normal(size=(2, 2, 4))
+    params = {"beta": moves, "initial": [0.6, 0.4], "emission": [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]]}
+    lagged, by_hand = (
+        bs.AbsorbingHMM(turns, term, states=2, emissions=bs.hmm.Codes("act")).at(params)
+        for term in ("lagged(odd)", "before")
+    )
+    expected = bs.hmm.trajectories(by_hand, cycle={"before": [1, 0]})["p_outcome"]
+    np.testing.assert_allclose(bs.hmm.trajectories(lagged)["p_outcome"], expected)
