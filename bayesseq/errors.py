@@ -68,6 +68,11 @@ def require_choice(argument: str, value: Any, choices: Sequence[Any], error: typ
         raise error(f"{argument}={value!r} is not an option. Use one of {listing(map(repr, choices), 20)}.")
 
 
+def require_kind(verb: str, value: Any, kind: type, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ModelError(f"{verb}() takes {wanted}, and was given a {type(value).__name__}.")
+
+
 def require_count(argument: str, value: Any, least: int = 1, error: type[Exception] = ModelError) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise error(f"{argument}={value!r} cannot be used. Give a whole number, {least} or more.")

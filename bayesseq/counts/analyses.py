@@ -86,11 +86,14 @@ def continued(model: CountModel, horizon: int, given: Any) -> CountModel:
     data, features = model.data, [f for each in model.design.coefficients for f in each.features]
     used = dict.fromkeys([*(f.payload.name for f in features), *terms.offset_columns(model.design)])
     used |= dict.fromkeys(name for group in model.design.pooled for name in group)
-    in_main = [found for name in used if (found := data.main.find(name)) and found != data.options["session"]]
-    # A panel's column that never varies within a series, such as its region, holds for the future too.
-    fixed = {name: column for name in in_main if data.n_sessions > 1 and (column := data.session_column(name))}
-    given, keys = given.to_frame() if isinstance(given, Counts) else given, [*in_main, *data.options.values()]
+    given, keys = given.to_frame() if isinstance(given, Counts) else given, [*used, *data.options.values()]
     offered = None if given is None else read_table(given, "future", keys, [data.options["session"]])
+    # A column that never varies within a series, such as its region, holds for the future too, unless it is restated.
+    stated = [name for name in used if offered and offered.find(name)]
+    sides = [data.column(name) for name in stated if name != "session" and not data.main.find(name)]
+    data = data.with_rows(data.main.assign({each.name: each.values.array.take(data.session_of) for each in sides}))
+    in_main = [found for name in used if (found := data.main.find(name)) and found != data.options["session"]]
+    fixed = {name: column for name in in_main if data.n_sessions > 1 and (column := data.session_column(name))}
     fixed = {name: column for name, column in fixed.items() if not (offered and offered.find(name))}
     future = _future_rows(data, horizon, offered, [name for name in dict.fromkeys(in_main) if name not in fixed])
     future = future.assign({name: column.values.repeat(horizon).array for name, column in fixed.items()})

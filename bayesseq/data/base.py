@@ -31,6 +31,16 @@ def warn_of_near_duplicates(labels: Iterable[str], what: str) -> None:
         )
 
 
+def keyed_alike(tables: dict[str, Table], session: str | None) -> dict[str, Table]:
+    """With a side table's `session_id` under the name of the main table's session column."""
+
+    def renamed(table: Table) -> Table:
+        key = table.find("session_id") if session and not table.find(session, "session") else None
+        return Table(table.frame.rename(columns={key: session}), table.source) if key else table
+
+    return {role: renamed(table) for role, table in tables.items()}
+
+
 def _sorting(session: np.ndarray, order: np.ndarray | None) -> np.ndarray:
     if order is None:
         return np.argsort(session, kind="stable")
@@ -276,7 +286,9 @@ class SessionData(ABC):
 
     def select(self, sessions: Sequence[Any], *, rename: Sequence[str] | None = None) -> Self:
         """Whole sessions, by name. With `rename`, they get new names and may repeat."""
-        names = [as_label(name) for name in sessions]
+        names = [as_label(name) for name in (sessions if pd.api.types.is_list_like(sessions) else [sessions])]
+        if not names or len(rename or names) != len(names):
+            raise DataError("select() needs one or more sessions, and any rename= a new name for each.")
         if unknown := sorted(set(names) - set(self.session_names)):
             raise DataError(f"There is no session '{unknown[0]}'. {suggestion(unknown[0], self.session_names)}")
         new_names = list(rename or names)

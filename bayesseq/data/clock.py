@@ -24,7 +24,8 @@ class Clock:
 
     @classmethod
     def of(cls, moments: pd.Series, unit: str) -> "Clock":
-        return cls(KINDS.get(moments.dtype.kind, "numbers"), unit, getattr(moments.dtype, "tz", None))
+        kind = KINDS.get(moments.dtype.kind, "numbers")
+        return cls(kind, unit, moments.dt.tz if kind == "dates" else None)
 
     @property
     def tick(self) -> float:
@@ -46,8 +47,7 @@ class Clock:
                 f"{table.source}, column '{column}' holds {kind}, but the events' times are {self.kind}. "
                 "Write both the same way."
             )
-        has_offset = table[column].astype(str).str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d)").any()
-        if self.zone is not None and not has_offset:  # then they are on the events' own wall clock
+        if self.zone is not None and not has_offset(table[column]):  # then they are on the events' own wall clock
             try:
                 moments = moments.dt.tz_localize(self.zone)
             except ValueError as error:
@@ -64,6 +64,11 @@ class Clock:
             return micro.astype("timedelta64[us]")
         dates = pd.DatetimeIndex(micro.astype("datetime64[us]"))
         return dates if self.zone is None else dates.tz_localize("UTC").tz_convert(self.zone)
+
+
+def has_offset(written: pd.Series) -> bool:
+    """Whether times state their zone."""
+    return bool(written.astype(str).str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d)").any())
 
 
 def as_option(argument: str, value: Any) -> float | str | None:

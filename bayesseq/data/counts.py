@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import SessionData
+from bayesseq.data.base import SessionData, keyed_alike
 from bayesseq.data.columns import Column, agree, side_column
 from bayesseq.data.files import NO_NUMBER, read_table
 from bayesseq.data.table import Table, as_label, fold
@@ -101,7 +101,7 @@ class Counts(SessionData):
         session: str | None = None,
         sessions: Any = None,
     ) -> None:
-        labels = [session or "session_id", "session"]
+        labels = [session, "session_id", "session"]
         keys = [count or "count", time or "time", *labels]
         tables = {"main": read_table(table, "counts", keys, labels)}
         if sessions is not None:
@@ -112,7 +112,7 @@ class Counts(SessionData):
             "time": main.column_for("time", time),
             "session": main.column_for("session", session),
         }
-        self._load(tables, options, {})
+        self._load(keyed_alike(tables, options["session"]), options, {})
         if np.isnan(self.counts).all():
             raise DataError(f"{main.source} has no value in '{options['count']}'. Name the column with count=.")
         self.warn_of_sessions()

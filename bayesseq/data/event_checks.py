@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.data.base import warn_of_near_duplicates
+from bayesseq.data.clock import has_offset
 from bayesseq.data.records import flags, key_columns
 from bayesseq.data.table import Table, as_label, encode, sorted_labels
 from bayesseq.errors import DataError, listing, warn
@@ -56,6 +57,25 @@ def one_row_an_event(main: Table, options: dict[str, Any]) -> tuple[Table, dict[
             raise DataError(f'Every row of {main.source} is a self-loop. Check the columns, or use self_loops="keep".')
         main, state["dropped_loops"] = main.take(np.flatnonzero(~loops)), int(loops.sum())
     return main, state
+
+
+def require_like_zones(events: "Events") -> None:
+    """A time without an offset, beside times with one, could be local or UTC."""
+    options, others = events.options, {}
+    if events.clock.kind != "dates" or events.clock.zone is not None:
+        return
+    for table in filter(None, map(events.tables.get, ("actors", "dyads"))):
+        if column := table.find(options["time"], "time"):
+            others[f"{table.source}, column '{column}'"] = table[column]
+    for name in filter(options.get, ("start", "end")):
+        given = events.session_column(options[name])
+        others[f"{name}="] = given.values if given else pd.Series([options[name]])
+    for place, times in others.items():
+        if has_offset(times) != has_offset(events.main[options["time"]]):
+            raise DataError(
+                f"Of {place} and the events' times, only one states its offset from UTC, so they may be hours apart. "
+                "Write both with an offset, or both without."
+            )
 
 
 def warn_of_doubts(events: "Events") -> None:

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.data.base import SessionData
+from bayesseq.data.base import SessionData, keyed_alike
 from bayesseq.data.clock import SECONDS, Clock, as_option
-from bayesseq.data.event_checks import appearing, one_row_an_event, require_consistent, warn_of_doubts
+from bayesseq.data.event_checks import (
+    appearing,
+    one_row_an_event,
+    require_consistent,
+    require_like_zones,
+    warn_of_doubts,
+)
 from bayesseq.data.files import read_table
 from bayesseq.data.records import Records, key_columns
 from bayesseq.data.risk import Risk
@@ -101,7 +107,7 @@ class Events(SessionData):
         require_choice("directed", directed, [True, False], DataError)
         require_choice("time_unit", time_unit, list(SECONDS), DataError)
         columns = {"sender": sender, "receiver": receiver, "time": time, "session": session, "broadcast": broadcast}
-        keys = [sender, receiver, session or "session_id", "sender", "receiver", "session", "actor"]
+        keys = [sender, receiver, session, "session_id", "sender", "receiver", "session", "actor"]
         given = {"main": table, "actors": actors, "dyads": dyads, "sessions": sessions}
         tables = {
             role: read_table(source, "events" if role == "main" else role, keys, keys)
@@ -118,11 +124,13 @@ class Events(SessionData):
         options["at_risk"] = list(at_risk) if isinstance(at_risk, list | tuple) else at_risk
         options["everyone"] = as_label(everyone) if everyone is not None else options["broadcast"] and "everyone"
         require_consistent(options, main)
+        tables = keyed_alike(tables, options["session"])
         tables["main"], state = one_row_an_event(main, options)
         self._load(tables, options, state)
         if len(self.main) < len(main) and self.roster_is_inferred:  # someone may appear only in the merged rows
             self.__dict__.clear()
             self._load(tables | {"seats": appearing(main, options)}, options, state | {"inferred_roster": True})
+        require_like_zones(self)
         warn_of_doubts(self)
 
     def _order(self, main: Table) -> np.ndarray | None:
@@ -227,6 +235,12 @@ class Events(SessionData):
     @property
     def has_group(self) -> bool:
         return self.options["everyone"] is not None
+
+    @property
+    def time_scale(self) -> str:
+        """What `times` counts."""
+        unit = "plain numbers" if self.clock.kind == "numbers" else self.clock.unit
+        return unit if self.options["time"] else "events"
 
     @property
     def step_of(self) -> np.ndarray:

@@ -72,6 +72,8 @@ def _blocks(turns: "Turns", every: int) -> "Turns":
 
 def merge_repeats(turns: "Turns", how: Mapping[str, str]) -> "Turns":
     turns.require_speakers()
+    if not isinstance(how, Mapping):
+        raise DataError(f'how={how!r} cannot be used. Give a rule for each column, as in {{"score": "mean"}}.')
     step = f"{turns.repeated.sum():,} turns were merged with the same speaker's turn before"
     return _rebuilt(turns, _merged(turns, turns.main, np.cumsum(~turns.repeated), how), step)
 

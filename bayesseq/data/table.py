@@ -109,6 +109,8 @@ class Table:
 
     def column_for(self, argument: str, given: str | None, *, required: bool = False) -> str | None:
         """The column that a keyword names; by default, the column of the keyword's own name."""
+        if pd.api.types.is_list_like(given):
+            raise DataError(f"{argument}={given!r} cannot be used. Name one column; join several into one first.")
         found = self.find(given) if given else self.find(argument, *["session_id"] * (argument == "session"))
         if found is None and (given is not None or required):
             raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.data import reshaping
-from bayesseq.data.base import SessionData, warn_of_near_duplicates
+from bayesseq.data.base import SessionData, keyed_alike, warn_of_near_duplicates
 from bayesseq.data.columns import Column, agree, main_column, reconcile, side_column
 from bayesseq.data.files import read_table
 from bayesseq.data.table import WHOLE_NUMBER, Table, fold, sorted_labels
@@ -61,7 +61,7 @@ class Turns(SessionData):
         missing: Literal["error", "keep"] = "error",
     ) -> None:
         require_choice("missing", missing, ["error", "keep"], DataError)
-        keys = [speaker or "speaker", session or "session_id", "session", "actor"]
+        keys = [speaker or "speaker", session, "session_id", "session", "actor"]
         given = {"main": table, "actors": actors, "sessions": sessions}
         tables = {
             role: read_table(source, "turns" if role == "main" else role, [*keys, order], keys)
@@ -71,7 +71,7 @@ class Turns(SessionData):
         main = tables["main"]
         columns = {"speaker": speaker, "session": session, "order": order}
         options = {argument: main.column_for(argument, name) for argument, name in columns.items()}
-        self._load(tables, options | {"missing": missing}, {})
+        self._load(keyed_alike(tables, options["session"]), options | {"missing": missing}, {})
         warn_of_near_duplicates(self.speakers, "speakers")
         if not self.warn_of_sessions():
             self.warn_of_order("order")

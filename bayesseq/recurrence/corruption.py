@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesseq.core.parameters import Values
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError, generator, require_choice, require_count
+from bayesseq.errors import ModelError, generator, require_choice, require_count, require_kind
 from bayesseq.recurrence import replicates
 from bayesseq.recurrence.base import TurnModel, turn_model
 from bayesseq.workflow.fit import Fit
@@ -86,6 +86,7 @@ def corrupt(turns: Turns, kind: str, rate: float, *, random_seed: Any = None) ->
     "insert" adds a turn after each by anyone on the roster, "remove" deletes it, "replace" gives it to someone else,
     and "blank" makes its speaker missing. A new speaker's columns follow the rules of simulation.
     """
+    require_kind("corrupt", turns, Turns, "bs.Turns")
     _require_errors(kind, rate)
     turns.require_speakers()
     return _corrupted(turns, replicates.column_rules(turns, {}), kind, rate, generator(random_seed))

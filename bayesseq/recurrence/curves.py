@@ -1,13 +1,12 @@
 """The effect of having spoken, lag by lag."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from bayesseq.core.design import Coefficient
 from bayesseq.errors import interval_ends
+from bayesseq.recurrence.base import turn_model
 from bayesseq.recurrence.history import split_features
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.summary import NO_ESTIMATE
@@ -19,7 +18,7 @@ def lag_curves(fit: Fit, *, ci_prob: float = 0.89, contrasts: bool = False) -> p
     If the lags are multiplied by a category such as role, each level gets its whole effect (`kind` is "effect"), or
     with `contrasts` its difference from the reference. Any other covariate gets its slope (`kind` is "change").
     """
-    model: Any = fit.model
+    model = turn_model(fit, "lag_curves")
     coefficients: list[Coefficient] = model.design.coefficients
     curves: dict[str, dict[int, int]] = {}
     category: dict[str, str] = {}

@@ -73,6 +73,8 @@ def plot_transitions(fit: Fit, *, ci_prob: float = 0.89, most_rows: int = 64) ->
 
 def plot_robustness(table: pd.DataFrame, terms: Sequence[str] | None = None) -> Figure:
     """For each kind of error, the log-likelihoods above and the estimates below. Bands span the refits."""
+    if "corrupted" not in getattr(table, "columns", ()):
+        raise ModelError("plot_robustness() takes the table from bs.recurrence.robustness().")
     estimated = list(table.columns[5:])
     terms = estimated[:6] if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if unknown := [term for term in terms if term not in estimated]:

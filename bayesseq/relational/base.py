@@ -19,7 +19,7 @@ from bayesseq.core.pooling import with_intercept
 from bayesseq.core.priors import Prior
 from bayesseq.data.events import Events
 from bayesseq.data.table import encode
-from bayesseq.errors import ModelError, listing, require_choice, require_count, warn
+from bayesseq.errors import DataError, ModelError, listing, require_choice, require_count, warn
 from bayesseq.relational import checks, observed, prediction, replicates
 from bayesseq.relational import history as h
 from bayesseq.relational.process import Process
@@ -52,6 +52,22 @@ class EventModel(Model):
     def reopened(cls, data: Any, options: dict[str, Any], learned: dict[str, Any]) -> Self:
         """Fits that were saved without `read_at` were read at the end."""
         return super().reopened(data, {"read_at": "end"} | options, learned)
+
+    def with_data(self, data: Any) -> Self:
+        model = super().with_data(data)
+        if data.options["directed"] != self.data.options["directed"]:
+            raise DataError(f"The model is of events with directed={self.data.options['directed']}. Read these so too.")
+        if data.time_scale != self.data.time_scale and self._reads_time:
+            raise DataError(
+                f"The model counts time in {self.data.time_scale}, and these events in {data.time_scale}. "
+                "Read them with the same time= and time_unit=."
+            )
+        return model
+
+    @property
+    def _reads_time(self) -> bool:
+        statistics = self.process.program.statistics
+        return self.interval or any(s.ages or (s.memory and s.memory.half_life < np.inf) for s in statistics)
 
     @abstractmethod
     def read_design(self, scope: Scope) -> Design:

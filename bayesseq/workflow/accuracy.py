@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import ModelError, require_count
+from bayesseq.errors import ModelError, require_count, require_kind
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.prediction import sessions_of
 
@@ -20,6 +20,7 @@ def _require(predictions: Any, *columns: str) -> None:
 
 def surprise_by_session(fit: Fit, data: Any = None) -> pd.DataFrame:
     """The mean surprise in each fitted session, and in each session of `data`, which is marked `held_out`."""
+    require_kind("surprise_by_session", fit, Fit, "a fit, as from model.fit()")
     tables = []
     for part in [None] if data is None else [None, data]:
         rows = fit.predict(part)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from bayesseq.core.parameters import Values
-from bayesseq.errors import ModelError, generator, listing, require_count, require_share
+from bayesseq.errors import ModelError, generator, listing, require_count, require_kind, require_share
 from bayesseq.workflow import fitting, reporting, summary
 from bayesseq.workflow.many import Failure, attempt, failure_notes, fit_settings, require_usable, run_many
 from bayesseq.workflow.model import Model
@@ -63,8 +63,7 @@ def calibrate(
     **fit_options
         Such as `draws`, for each fit.
     """
-    if not isinstance(model, Model):
-        raise ModelError("calibrate() takes a model, such as fit.model.")
+    require_kind("calibrate", model, Model, "a model, such as fit.model")
     if candidates is not None and not (isinstance(candidates, Mapping) and candidates):
         raise ModelError('candidates must name models, as in {"plain": model}, or functions from a data set to one.')
     rng, settings = generator(random_seed), fit_settings(method, fit_options)

@@ -11,8 +11,10 @@ from scipy import stats
 
 from bayesseq.data.figures import COLOURS, GREY, entitle, new_figure, plain
 from bayesseq.data.table import as_label, sorted_labels
+from bayesseq.errors import ModelError, require_kind
 from bayesseq.inference.convergence import screens
 from bayesseq.workflow.accuracy import calibration_curve, surprise_by_session
+from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.summary import by_label, intervals, quantities
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
     from bayesseq.workflow.calibration import Calibration
     from bayesseq.workflow.checks import Check
-    from bayesseq.workflow.fit import Fit
     from bayesseq.workflow.resampling import Resampled
     from bayesseq.workflow.two_stage import Pooled
     from bayesseq.workflow.validation import CrossValidation
@@ -120,6 +121,8 @@ def plot_check_by_session(check: Check) -> Figure:
 
 def plot_compare(table: pd.DataFrame) -> Figure:
     """The table from `bs.compare`: each model's difference from the best, with two standard errors either side."""
+    if not {"difference", "chi2"} & set(getattr(table, "columns", ())):
+        raise ModelError("plot_compare() takes the table from bs.compare().")
     difference = table.get("difference", table.iloc[:, 0] - table.iloc[0, 0])
     half = 2 * table.get("se_difference", np.nan)
     figure, (axes,) = new_figure(size=(6.5, 1.2 + 0.3 * len(table)))
@@ -191,6 +194,7 @@ def plot_surprise(
 
     `highlight`, such as `{"role": "chair"}`, marks some of a session's observations.
     """
+    require_kind("plot_surprise", fit, Fit, "a fit, as from model.fit()")
     figure, (axes,) = new_figure(size=(8, 4))
     if session is None:
         table = surprise_by_session(fit, data)

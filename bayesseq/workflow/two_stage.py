@@ -1,6 +1,7 @@
 """Pooling separate fits by the normal-normal model, and how far pooling moves each session."""
 
-from collections.abc import Mapping, Sequence
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, softmax
 
-from bayesseq.errors import ModelError, generator, interval_ends, suggestion
+from bayesseq.errors import ModelError, generator, interval_ends, require_kind, suggestion
 from bayesseq.inference.identify import LinearLikelihood, faintly_held
 from bayesseq.inference.mode import maximise
 from bayesseq.workflow import fitting, summary
@@ -46,6 +47,7 @@ def fit_sessions(
     **fit_options: Any,
 ) -> dict[str, Fit]:
     """A separate fit to each session, by name, on the same scales. Any that fail are left out, with a warning."""
+    require_kind("fit_sessions", model, Model, "a model, such as fit.model")
     if model.design.pooled:
         raise ModelError("A single session has nothing to pool. Write the formula without `|`.")
     settings, names = fit_settings(method, fit_options), model.data.session_names
@@ -70,9 +72,11 @@ def pool(fits: Mapping[Any, Fit] | Sequence[Fit], *, sd_prior: float | None = No
     The mean has a flat prior, and tau a half-normal one whose scale is `sd_prior`, or by default that of `sd_session`.
     A session without a finite estimate of a term gets the population's, and `n` counts the others.
     """
-    named = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits))
+    named = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits if isinstance(fits, Iterable) else ()))
     if len(named) < 2 or not all(isinstance(each, Fit) for each in named.values()):
         raise ModelError("pool() takes two or more fits by name, as from bs.fit_sessions(model).")
+    if sd_prior is not None and not (isinstance(sd_prior, numbers.Real) and 0 < sd_prior < np.inf):
+        raise ModelError(f"sd_prior={sd_prior!r} cannot be used. Give the half-normal's scale, a positive number.")
     stacked = pd.concat({name: summary.intervals(fit) for name, fit in named.items()}).swaplevel()
     spread = {c.label: c.spread for fit in named.values() for c in fit.model.design.coefficients}
     rows, sessions = {}, {}
@@ -121,6 +125,7 @@ def shrinkage(fit: Fit, group: str = "session") -> Pooled:
 
     An unpooled effect maximises its level's own likelihood, with all that is not pooled held at the fit's estimates.
     """
+    require_kind("shrinkage", fit, Fit, "a fit, as from model.fit()")
     model, name = fit.model, f"beta_{group}"
     effect = next((p for p in model.parameters if p.name == name and p.mean), None)
     if effect is None or effect.mean is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import ModelError, generator, require_choice, require_count
+from bayesseq.errors import ModelError, generator, require_choice, require_count, require_kind
 from bayesseq.workflow import fitting, held_out, prediction
 from bayesseq.workflow.fit import Fit
 from bayesseq.workflow.many import Failure, failure_notes, fit_settings, run_many
@@ -74,8 +74,7 @@ def cross_validate(
     **fit_options
         Such as `draws`, for each fit.
     """
-    if not isinstance(model, Model):
-        raise ModelError("cross_validate() takes a model, such as fit.model.")
+    require_kind("cross_validate", model, Model, "a model, such as fit.model")
     require_choice("by", by, ["session", "time"])
     rng, settings, data = generator(random_seed), fit_settings(method, fit_options), model.data
     if by == "session":

@@ -135,3 +135,11 @@ def test_effects():
     model = bs.PAR(reference_counts("parp.csv"), "x1", order=2)
     point, drawn = bs.counts.effects(model.fit("mle")), bs.counts.effects(model.fit(**QUIET))
     np.testing.assert_allclose(point, drawn, rtol=0.1)
+
+
+def test_a_forecast_uses_future_values_of_a_column_of_sessions():
+    frame = pd.DataFrame({"session": np.repeat(["a", "b"], 10), "count": np.repeat([27, 6], 10)})
+    sizes, future = pd.DataFrame({"session": ["a", "b"], "size": [9, 2]}), pd.DataFrame({"session": ["a", "b"]})
+    fit = bs.PoissonGamma(bs.Counts(frame, sessions=sizes), "offset(log(size))").at({"omega": 0.9})
+    for table, expected in ((future, [27, 6]), (future.assign(size=100), [300, 300])):
+        np.testing.assert_allclose(bs.counts.forecast(fit, 1, data=table, random_seed=1)["mean"], expected, rtol=0.03)

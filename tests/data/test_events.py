@@ -160,3 +160,32 @@ def test_plots_show_labels_as_text():
     figure = bs.Events(changed("receiver", 1, "all"), actors=actors, everyone="all").plot(label="name")
     figure.canvas.draw()
     assert {text.get_text() for text in figure.axes[1].get_yticklabels()} == {r"\$\nope\$", "B", "C", "D", "everyone"}
+
+
+def test_times_that_could_be_local_or_utc_are_refused(tmp_path):
+    times = pd.date_range("2024-03-05 09:00", periods=4, freq="h")
+    frame = pd.DataFrame({"sender": [*"abab"], "receiver": [*"baba"], "time": times})
+    local = frame.assign(time=times.tz_localize("America/New_York"))
+    actors = pd.DataFrame({"actor": [*"aba"], "time": times[[0, 0, 2]], "x": [1, 2, 3]})
+    for table in (local, local.convert_dtypes(dtype_backend="pyarrow")):
+        events = bs.Events(table, actors=actors)
+        assert set(events.records["actor"].time) == set(events.times[[0, 2]])
+    local.to_csv(tmp_path / "local.csv")
+    for table, options in (
+        (tmp_path / "local.csv", {"actors": actors}),
+        (tmp_path / "local.csv", {"start": "2024-03-05 08:00"}),
+        (frame, {"end": "2024-03-05 12:00-05:00"}),
+    ):
+        with pytest.raises(bs.DataError, match="only one states its offset"):
+            bs.Events(table, **options)
+
+
+def test_a_model_refuses_events_on_another_clock():
+    frame = pd.DataFrame({"sender": [*"ababca"], "receiver": [*"babaab"], "time": pd.to_timedelta(range(6), "min")})
+    events = bs.Events(frame, time_unit="minutes")
+    for other in (bs.Events(frame), bs.Events(frame.drop(columns="time"))):
+        assert len(bs.RelationalEvents(events, "inertia()").with_data(other).units) == 6
+        with pytest.raises(bs.DataError, match="counts time in minutes"):
+            bs.RelationalEvents(events, "inertia(half_life=2)").with_data(other)
+    with pytest.raises(bs.DataError, match="directed=True"):
+        bs.RelationalEvents(events, "inertia()").with_data(bs.Events(frame, directed=False))

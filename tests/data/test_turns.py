@@ -136,3 +136,22 @@ def test_dates_that_run_against_the_rows_are_pointed_out(kind, keyword):
     frame = pd.DataFrame({"speaker": [*"aba"], "sender": [*"aba"], "receiver": [*"bab"], "Date": dates})
     with pytest.warns(bs.ModelWarning, match=f"pass {keyword}='Date'"):
         kind(frame)
+
+
+def test_a_side_table_may_call_its_sessions_session_id():
+    roster = pd.DataFrame({"session_id": [*"1112"], "actor": [*"XYZX"]})
+    turns = bs.Turns(pd.DataFrame({"session": [1, 1, 2], "speaker": [*"XYX"]}), actors=roster)
+    assert turns.seat_names == ["1, X", "1, Y", "1, Z", "2, X"]
+
+
+def test_one_name_selects_one_session():
+    turns = bs.Turns(pd.DataFrame({"session": [1, 2, 12], "speaker": "X"}))
+    assert turns.select("12").session_names == turns.select(12).session_names == ["12"]
+    for call in (
+        lambda: turns.select([]),
+        lambda: turns.select([1], rename=["a", "b"]),
+        lambda: turns.merge_repeats("mean"),
+        lambda: bs.Turns(turns.to_frame(), session=["session", "speaker"]),
+    ):
+        with pytest.raises(bs.DataError):
+            call()

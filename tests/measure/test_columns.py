@@ -144,7 +144,7 @@ def test_refusals(call, message):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(bs.ModelError, match=r"bayesseq\[measure\]"):
+    with pytest.raises(bs.ModelError, match=r"pip install .\.\[measure\]"):
         bs.measure.embed(FRAME)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from bayesseq.data.turns import Turns
-from bayesseq.errors import ModelError, generator, muted, require_count, require_share
+from bayesseq.errors import ModelError, generator, muted, require_count, require_kind, require_share
 from bayesseq.hmm.analyses.courses import Course
 from bayesseq.hmm.analyses.doubts import LEVEL
 from bayesseq.hmm.analyses.selection import best_mode, evidence
@@ -29,6 +29,7 @@ def in_blocks(model: AbsorbingHMM, size: int, **options: Any) -> AbsorbingHMM:
     Text is joined, counts and codes are added up, Gaussian columns are averaged, and scores are multiplied. Other
     columns are those of a block's last turn, whose row drives the move out of it.
     """
+    require_kind("in_blocks", model, AbsorbingHMM, "a bs.AbsorbingHMM, such as fit.model")
     turns = model.data
     first = np.flatnonzero(turns.position % require_count("size", size) == 0)
     last, columns, emissions = np.append(first[1:], len(turns.main)) - 1, {}, []  # type: (Any, dict[str, Any], list[Any])
