@@ -13,6 +13,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 WORTH_A_THREAD, BATCH_SECONDS = 1e-4, 5e-3  # a shorter call is mostly Python, which holds the GIL
+TRIAL_BATCHES, LEAST_BUSY = 16, 1.35  # with fewer cores busy, threads mostly queue for the GIL, and are slower than one
 LONG_CALL = 0.1  # too long to wait for a second
 _CORES: ContextVar[int | None] = ContextVar("cores", default=None)
 _pools, _all_cores = cache(ThreadpoolController), cache(joblib.cpu_count)
@@ -34,7 +35,7 @@ def using(cores: int | None) -> Iterator[None]:
 
 
 def spread[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, in threads once the first calls show that they would pay. Few results wait at a time."""
+    """`map`, in threads once the first calls show that they would pay, and while they do. Few results wait."""
     items, cores, seconds = iter(items), n_cores(), 0.0
     for item in items:
         start = time.thread_time()
@@ -51,12 +52,16 @@ def spread[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return [function(item) for item in batch]
 
     pool, waiting = ThreadPoolExecutor(cores), deque[Future[list[R]]]()
+    wall, cpu = time.perf_counter(), time.process_time()
     try:
-        for batch in batched(items, 1 + int(BATCH_SECONDS / seconds)):
+        for number, batch in enumerate(batched(items, 1 + int(BATCH_SECONDS / seconds))):
             waiting.append(pool.submit(copy_context().run, run, batch))
             if len(waiting) > cores:
                 yield from waiting.popleft().result()
+            if number > TRIAL_BATCHES and time.process_time() - cpu < LEAST_BUSY * (time.perf_counter() - wall):
+                break
         while waiting:
             yield from waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+    yield from map(function, items)

@@ -301,6 +301,10 @@ class CountModel(Model):
         lines += [line for line in self.data.describe() if line.startswith(("missing", "time", "'"))]
         return [*lines, "replicates keep the covariates and the unscored counts; checks draw one step ahead"]
 
+    def report_figures(self, fit: Fit) -> dict[str, "Figure"]:
+        """The figure of the data would repeat these panels."""
+        return {"The counts and their estimated mean": fit.plot()}
+
     def plot_fit(self, fit: Fit, **options: Any) -> "Figure":
         from bayesseq.counts.plots import plot_series
 

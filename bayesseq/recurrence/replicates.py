@@ -1,6 +1,7 @@
 """What becomes of each column of the turns when their speakers are simulated."""
 
 import numpy as np
+import pandas as pd
 
 from bayesseq.data.turns import Turns
 from bayesseq.errors import listing
@@ -71,10 +72,9 @@ def replicate(turns: Turns, rules: dict[str, str], seats: np.ndarray, own_rows: 
     by_seat = {name: turns.seat_values(name) for name, rule in rules.items() if rule == "actor"}
     by_seat[turns.options["speaker"]] = turns.speaker_values[turns.seat_speaker]
     for name, values in by_seat.items():
-        drawn = values.take(seats, allow_fill=True)
-        columns[name] = (
-            drawn
-            if (seats >= 0).all()
-            else frame[name].astype(object).mask(changed, np.asarray(drawn, dtype=object)).infer_objects().array
-        )
+        if (seats >= 0).all():
+            columns[name] = values.take(seats)
+        else:  # a turn without a speaker keeps its own value
+            both = pd.concat([pd.Series(values), frame[name]]).infer_objects().array
+            columns[name] = both.take(np.where(changed, seats, len(values) + np.arange(len(seats))))
     return turns.with_rows(turns.main.assign(columns))

@@ -114,7 +114,7 @@ class Model(Contract):
 
     def report_figures(self, fit: Fit) -> dict[str, "Figure"]:
         """The figures of `Fit.report`, by description."""
-        return {"The estimates": fit.plot()}
+        return {"The estimates": fit.plot(), "The data": self.data.plot()}
 
     # The rest is shared.
 

@@ -10,8 +10,8 @@ from bayesseq.core.batches import pointwise_at_each
 from bayesseq.core.contract import Arguments, Contract
 from bayesseq.core.kernel import kernel
 from bayesseq.core.vectormath import add_times, dot, fill
-from bayesseq.inference.curvature import SHARED, Layout, Root
-from bayesseq.inference.mode import maximise
+from bayesseq.inference.mode import climb
+from bayesseq.inference.probing import curved
 
 if TYPE_CHECKING:
     from bayesseq.workflow.held_out import Carried
@@ -71,8 +71,7 @@ class Particles:
         self.maps = [each.toarray() if np.prod(each.shape) < 20_000 else each for each in self.maps]  # less overhead
         self.effects, self.has_gradient = self.mean.mean(axis=0), type(self.model).pointwise is Contract.pointwise
         self.noise = stats.multivariate_t(np.zeros(carried.n_new), df=PROPOSAL_DOF)
-        self.root: Root | None = None  # of the last curvature, from which the next search starts
-
+        self.covariance = np.eye(carried.n_new)  # of the variates at the last mode, which guides the next search
         covariance = np.einsum("nij,nkj->ik", self.factor, self.factor, optimize=True) / self.n
         self.prior_root = np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-30))
         self.average = [each.mean(axis=0, keepdims=True) for each in self.base]
@@ -129,12 +128,15 @@ class Particles:
             value, gradient = self._gradient(self.average, centre + root @ variates, weights)
             return value - variates @ variates / 2, gradient @ root - variates
 
-        size, inverse = len(centre), np.linalg.inv(root)
-        layout, unit = Layout(np.full(size, SHARED)), np.full(size, 1.0 if self.has_gradient else 100.0)
-        mode = maximise(objective, inverse @ (self.effects - centre), layout, unit, tolerance=1e-3, root=self.root)
-        self.effects, self.root = centre + root @ mode.position, mode.root
-        sizes, axes = np.linalg.eigh(mode.arrow.head - np.eye(size))
-        return inverse.T @ (axes * np.maximum(sizes, 0.0) @ axes.T) @ inverse
+        identity, inverse = np.eye(len(centre)), np.linalg.inv(root)
+        unit, start = np.full(len(centre), 1.0 if self.has_gradient else 100.0), inverse @ (self.effects - centre)
+        mode = climb(objective, start, self.covariance.dot, unit, 1e-3, 200)[0]
+        gradient = objective(mode)[1]
+        curvature = np.nan_to_num([curved(objective, mode, gradient, axis, unit) for axis in identity])
+        sizes, axes = np.linalg.eigh((curvature + curvature.T) / 2 - identity)
+        sizes = np.maximum(sizes, 0.0)
+        self.effects, self.covariance = centre + root @ mode, axes / (1 + sizes) @ axes.T
+        return inverse.T @ (axes * sizes @ axes.T) @ inverse
 
     def sample(self, seen: int, rng: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Given the first `seen` units: the arguments, log(prior / proposal), and the log-likelihood of all units."""
@@ -147,7 +149,8 @@ class Particles:
             pull = self._gradients(weights) + (self.effects - self.mean) @ information
             noise = rng.standard_normal((n, size)) / np.sqrt(rng.chisquare(PROPOSAL_DOF, (n, 1)) / PROPOSAL_DOF)
             variates, log_det = _proposed(self.factor, information, pull, noise)
-            prior = stats.norm.logpdf(variates) if np.isinf(self.dof).all() else stats.t.logpdf(variates, finite_dof)
+            normal = np.isinf(self.dof).all()
+            prior = -(variates**2 + np.log(2 * np.pi)) / 2 if normal else stats.t.logpdf(variates, finite_dof)
             log_ratio = prior.sum(axis=1) - self.noise.logpdf(noise) - log_det
         arguments = self._with(self.base, self.mean + np.matvec(self.factor, variates))
         if self.has_gradient:

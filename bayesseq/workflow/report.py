@@ -42,12 +42,11 @@ def _page(fit: Fit, random_seed: Any) -> str:
     model, title = fit.model, fit.describe()[0]
     check = fit.check(n=N_REPLICATES, random_seed=random_seed)
     extreme = check.table[check.table["extreme"]]
+    images = {name: display.image(figure, name) for name, figure in model.report_figures(fit).items()}
+    of_data = images.pop("The data", "")
     sections = {
-        "Estimates": [
-            *(display.image(figure, name) for name, figure in model.report_figures(fit).items()),
-            display.table(summarise(fit, most=MOST_ROWS), MOST_ROWS),
-        ],
-        "Data": [display.tag("pre", model.data), display.image(model.data.plot(), "The data")],
+        "Estimates": [*images.values(), display.table(summarise(fit, most=MOST_ROWS), MOST_ROWS)],
+        "Data": [display.tag("pre", model.data), of_data],
         "Model and priors": [display.tag("pre", model)],
         "Diagnostics": _diagnostics(fit),
         "Checks": [

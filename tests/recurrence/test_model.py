@@ -165,7 +165,8 @@ def test_users_text_stays_text_in_figures():
     assert r"topic[\$\bad{\$]" in [axes.get_title() for axes in fit.plot().axes]
 
 
-def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right(turns):
+def test_data_without_repeats_need_no_lag_1_to_get_the_other_lags_right():
+    turns = as_turns(*random_meetings(sessions=10))
     merged = turns.merge_repeats()
 
     def fit(formula, data=merged, **options):

@@ -86,7 +86,7 @@ def test_fits_that_score_different_things_are_refused(drawn, points):
     others = {
         "condition_on=3": model("lag(2)", as_turns(frame, roster), condition_on=3),
         "roster": model("lag(2)", bs.Turns(frame)),
-        "repeats": model("lag(2)", as_turns(frame, roster), repeats=False),
+        "repeats": model("lag(2)", as_turns(frame, roster), repeats=True),
         "same data": model("lag(2)", as_turns(frame[:-1], roster)),
         "speakers": model("lag(2)", base.simulate(random_seed=1)),
     }
