@@ -1,7 +1,8 @@
 """Drawing the next event from the board.
 
 Where a rate is a sender's factor times a receiver's times a cell's weight, each sender's sum over receivers is kept up
-to date, and a draw costs by the actors. Otherwise, or out of range, it costs by the pairs.
+to date, and a draw costs by the actors. Otherwise it costs by the pairs. When strong effects take a factor or a weight
+out of range, the actors' logits so far move into the weights, as *bases*, and the factors start again from 1.
 """
 
 from typing import NamedTuple
@@ -9,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.core.kernel import helper, inlined
-from bayesseq.core.vectormath import dot, exp, fill
+from bayesseq.core.vectormath import add_times, dot, exp, fill
 from bayesseq.relational.board import CELL, HEAD, RECEIVER, SENDER, STEADY, TERM, Board, Log
 from bayesseq.relational.sheet import Sheet, normalise, rates, refresh, side_logits
 
 MOST_LOGIT, LEAST_TOTAL, LEAST_SHARE_OF_PEAK = 150.0, 1e-100, 1e-6
 # The rows of `Chance.lines`. The first three hold each part's steady logits.
-WORK, SHARE, FACTOR, SUM, PEAK = range(3, 8)
+WORK, SHARE, FACTOR, SUM, PEAK, SENDER_BASE, RECEIVER_BASE = range(3, 10)
 
 
 class Chance(NamedTuple):
@@ -43,7 +44,7 @@ def new_chance(
     n: int,
     m: int,
 ) -> Chance:
-    work = np.ones((2, n * m)), np.zeros((PEAK + 1, m)), np.zeros((len(theta) + 1, m + 4)), np.zeros(1, bool)
+    work = np.ones((2, n * m)), np.zeros((RECEIVER_BASE + 1, m)), np.zeros((len(theta) + 1, m + 4)), np.zeros(1, bool)
     return Chance(theta, nested, streamed, uniforms, gammas, tick, *work)
 
 
@@ -65,21 +66,46 @@ def _follow_steady_terms(board: Board, log: Log, terms: np.ndarray, chance: Chan
         if part != CELL:
             lines[part, place] = level
             continue
-        i, j, new = place // board.m, place % board.m, 0.0 if value[starts[0, CELL] + place] else _weight(level)
+        i, j = place // board.m, place % board.m
+        level += lines[SENDER_BASE, i] + lines[RECEIVER_BASE, j]
+        new = 0.0 if value[starts[0, CELL] + place] else _weight(level)
         lines[SUM, i] += (new - weight[0, place]) * lines[FACTOR, j]
         lines[PEAK, i] = max(lines[PEAK, i], lines[SUM, i])
         weight[0, place] = weight[1, j * board.n + i] = new
 
 
 @helper
-def _factored(board: Board, log: Log, terms: np.ndarray, chance: Chance) -> float:
+def _rebase(board: Board, terms: np.ndarray, chance: Chance, logit: np.ndarray) -> None:
+    """Make the weights the rates as they now stand, over their total. `logit` is scratch, by cell."""
+    n, m, lines, starts = board.n, board.m, chance.lines, board.starts
+    senders, receivers, barred = lines[SENDER_BASE, :n], lines[RECEIVER_BASE], board.value[starts[0, CELL] :]
+    for part, base in ((SENDER, senders), (RECEIVER, receivers)):
+        side_logits(board, terms, chance.theta, part, lines[part], chance.x, base)
+        for k in range(len(base)):
+            base[k] = max(base[k], -1e300)  # one who comes back into the risk set is then out of range
+    for i in range(n):
+        for j in range(m):
+            logit[i * m + j] = -np.inf if barred[i * m + j] else senders[i] + receivers[j]
+    for t in range(len(terms)):
+        if terms[t, 0] == STEADY and starts[terms[t, 1], CELL]:
+            add_times(logit, chance.theta[t], board.value[starts[terms[t, 1], CELL] :])
+    log_scale = max(normalise(logit, chance.weight[0]), -1e100)
+    fill(lines[FACTOR], 1.0)
+    for i in range(n):
+        senders[i] -= log_scale
+        lines[SUM, i] = lines[PEAK, i] = dot(lines[FACTOR], chance.weight[0, i * m :])
+        for j in range(m):
+            chance.weight[1, j * n + i] = chance.weight[0, i * m + j]
+
+
+@helper
+def _factored(board: Board, terms: np.ndarray, chance: Chance) -> float:
     """The log of the total rate, or NaN if it is out of range."""
     n, m, lines = board.n, board.m, chance.lines
     work, factor, share, sums, peak = lines[WORK], lines[FACTOR], lines[SHARE, :n], lines[SUM, :n], lines[PEAK, :n]
-    _follow_steady_terms(board, log, terms, chance)
     side_logits(board, terms, chance.theta, RECEIVER, lines[RECEIVER], chance.x, work)
     for j in range(m):
-        work[j] = _weight(work[j])
+        work[j] = _weight(work[j] - lines[RECEIVER_BASE, j])
     for j in range(m):
         if work[j] != factor[j]:
             step, factor[j], column = work[j] - factor[j], work[j], chance.weight[1, j * n :]
@@ -87,6 +113,7 @@ def _factored(board: Board, log: Log, terms: np.ndarray, chance: Chance) -> floa
                 sums[i] += step * column[i]
                 peak[i] = sums[i] if sums[i] > peak[i] else peak[i]
     side_logits(board, terms, chance.theta, SENDER, lines[SENDER], chance.x, work[:n])
+    add_times(work[:n], -1.0, lines[SENDER_BASE])
     log_scale = lines[HEAD, 0] + normalise(work[:n], share)
     for i in range(0 if dot(share, sums) > LEAST_SHARE_OF_PEAK * dot(share, peak) else n):
         sums[i] = peak[i] = dot(factor, chance.weight[0, i * m :])
@@ -101,7 +128,13 @@ def log_total(board: Board, log: Log, sheet: Sheet, chance: Chance, known: float
     """Of the rates as they now stand; `known` if nothing has changed. A simulation keeps no log."""
     if log.cursor[0] == 0 and known == known:
         return known
-    result = np.nan if chance.streamed else _factored(board, log, sheet.terms, chance)
+    result = np.nan
+    if not chance.streamed:
+        _follow_steady_terms(board, log, sheet.terms, chance)
+        result = _factored(board, sheet.terms, chance)
+        if result != result:
+            _rebase(board, sheet.terms, chance, sheet.logit)
+            result = _factored(board, sheet.terms, chance)
     for c in range(log.cursor[0]):
         sheet.stale[log.changes[c, 0] >> 2] = True
     log.cursor[0] = log.cursor[1] = 0

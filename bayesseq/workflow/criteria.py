@@ -68,9 +68,9 @@ def _of_draws(fit: "Fit") -> Scores:
     width = max(1, int(CHUNK_BYTES / 8 / (tail + DRAWS_AT_ONCE)))
     for first in range(0, n_units, width):
         units = slice(first, first + width)
-        tally = Tally(fit.log_likelihoods(slice(1), units)[0], tail)
+        tally, batch = Tally(fit.log_likelihoods(slice(1), units)[0], tail), None
         for draw in range(0, fit.n_draws, DRAWS_AT_ONCE):
-            tally.add(batch := fit.log_likelihoods(draws := slice(draw, draw + DRAWS_AT_ONCE), units))
+            tally.add(batch := fit.log_likelihoods(draws := slice(draw, draw + DRAWS_AT_ONCE), units, batch))
             totals[draws] += batch.sum(axis=1)
         pieces.append(tally.results())
     elpd, k, lppd, variance, mean = np.hstack(pieces)

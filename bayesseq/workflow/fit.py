@@ -118,13 +118,16 @@ class Fit:
         """The log-likelihood: chains by draws by units."""
         return self.log_likelihoods(slice(None), slice(None)).reshape(*self.shape, -1)
 
-    def log_likelihoods(self, draws: slice, units: slice) -> np.ndarray:
-        """Some draws, counting through one chain after another, by some units."""
+    def log_likelihoods(self, draws: slice, units: slice, spare: np.ndarray | None = None) -> np.ndarray:
+        """Some draws, counting through one chain after another, by some units.
+
+        `spare` is an earlier result to write over, as fresh memory can cost more than the kernel.
+        """
         if "idata" in self.__dict__ and "log_likelihood" in self.idata:
             return self.idata["log_likelihood"]["y"].data.reshape(self.n_draws, -1)[draws, units]
         model, numbers, n = self.model, np.arange(self.n_draws)[draws], len(self.model.units.row[units])
         require_memory(8 * len(numbers) * n, "The pointwise log-likelihood", "fit.criteria() streams it instead.")
-        result = np.empty((len(numbers), n))
+        result = spare if spare is not None and spare.shape == (len(numbers), n) else np.empty((len(numbers), n))
 
         def fill(first: int) -> None:
             chosen = np.divmod(numbers[first : first + DRAWS_A_CALL], self.shape[1])

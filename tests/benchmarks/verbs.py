@@ -34,7 +34,7 @@ class Workload:
     brief: tuple = ()  # refits that would take too long, and get a short run that shows their pace
 
 
-def seconds_of(function, repeat_below=3.0):
+def seconds_of(function, repeat_below=10.0):
     """Wall seconds, CPU seconds and the result. A quick call is repeated, since the first also loads compiled code."""
     for _ in range(2):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -118,7 +118,7 @@ def time_verbs(name, workload, only=None):
 
     def show(verb, function, limit):
         if wanted(verb, "plain" if limit else "refits"):
-            wall, cpu, result = seconds_of(function)
+            wall, cpu, result = seconds_of(function, 10.0 if limit else 3.0)
             remark = "OVER" * (wall > limit) if limit else result if isinstance(result, str) else ""
             print(f"  {verb:<16}{wall:7.2f} s{cpu:7.2f} CPU  {remark}", flush=True)
 

@@ -71,3 +71,24 @@ def test_a_session_with_nothing_to_score_adds_nothing(formula):
     np.testing.assert_allclose(*(each.summary()["estimate"] for each in fits), atol=1e-6)
     np.testing.assert_allclose(*(each.predict()["rank"] for each in fits))
     assert len(fits[0].simulate(random_seed=0)) == short.sum()
+
+
+@pytest.mark.parametrize("size", [0.3, 5, 300])
+def test_strong_effects_draw_the_events_that_a_dense_simulation_does(size, monkeypatch):
+    """Counts times such coefficients leave the range of a float, while actors leave and come back."""
+    rng, names = np.random.default_rng(0), [*"abcdefg"]
+    frame = pd.DataFrame([rng.choice(names[:5], 2, replace=False) for _ in range(400)], columns=["sender", "receiver"])
+    spells = [(name, 0, 1) for name in names[:6]] + [("g", 0, 0), ("g", 150, 1), ("f", 100, 0), ("f", 300, 1)]
+    actors = pd.DataFrame(spells, columns=["actor", "time", "at_risk"])
+    events = bs.Events(frame.assign(time=np.arange(1, 401)), actors=actors)
+    model = bs.RelationalEvents(
+        events, "inertia() + reciprocity() + outdegree_sender() + indegree_receiver() + PSAB-BA"
+    )
+
+    def simulated():
+        betas = size * np.random.default_rng(1).normal(size=(12, 1, 5))
+        return [model.process.simulate([beta], np.random.default_rng(2), to_end=False).pairs for beta in betas]
+
+    sparse = simulated()
+    monkeypatch.setitem(vars(model.process.program), "streamed", True)
+    np.testing.assert_array_equal(sparse, simulated())
