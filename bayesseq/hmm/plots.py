@@ -19,7 +19,7 @@ from bayesseq.workflow.fit import Fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-N_FAINT, LEAST_SESSIONS, MOST_CURVES = 40, 10, 7
+N_DRAWS, N_FAINT, LEAST_SESSIONS, MOST_CURVES = 100, 40, 10, 7
 
 
 def plot_trajectories(
@@ -36,13 +36,18 @@ def plot_trajectories(
     The curves are means over the conversations still going, by outcome or by the levels of `by`, with two standard
     errors, and stop where fewer than ten are left. Given `sessions`, they are those conversations, with intervals.
     """
+    from matplotlib.collections import LineCollection
     from matplotlib.ticker import MaxNLocator
 
     from bayesseq.data.figures import COLOURS, GREY, new_figure, plain
 
     model = model_of(fit)
     turns, course = model.data, Course(model, at, horizon, cycle)
-    table = sorted_trajectories(fit, course, 100 if len(sessions) or not fit.is_point else 0, 0.89)
+    if len(sessions):
+        table = sorted_trajectories(fit, course, N_DRAWS, 0.89)
+    else:  # the bands are over conversations, so the means are enough
+        p = np.mean([course.p_outcome(model.process(values)) for values in fit.draws(fit.spaced(N_DRAWS))], axis=0)
+        table = pd.DataFrame({"p_outcome": p, "p_centred": p - p[turns.starts[turns.session_of]]})
     table["turn"], name = turns.position + 1, "session" if len(sessions) else by or model.options["outcome"]
     column, place = by_turn(turns, name)
     codes, levels = encode(column.values, turns.select(sessions).session_names if len(sessions) else None)
@@ -61,9 +66,9 @@ def plot_trajectories(
             axes.plot(curve.index, curve["mean"], ".-", color=colour, label=plain(level))
             axes.fill_between(curve.index, *band, color=colour, alpha=0.2, linewidth=0)
         limits = axes.get_xlim()
-        for session in faint:
-            rows = table.iloc[turns.starts[session] : turns.starts[session + 1]]
-            axes.plot(rows["turn"], rows[shown], color=GREY, alpha=0.2, linewidth=0.5, zorder=0)
+        paths = np.split(table[["turn", shown]].to_numpy(), turns.starts[1:-1])
+        axes.add_collection(LineCollection([paths[s] for s in faint], color=GREY, alpha=0.2, linewidth=0.5, zorder=0))
+        axes.autoscale_view()
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="Turn", xlim=limits)
     panels[0].set(ylabel="Probability of success", title="Levels")
