@@ -221,7 +221,7 @@ def _sample(posterior: Posterior, transports: list[Transport], settings: Setting
         positions.append(moved)
         statistics.append(each | {"lp": each["lp"] - log_jacobian})
     joined = {name: np.concatenate([each[name] for each in statistics]) for name in statistics[0]}
-    return np.concatenate(positions), joined, {}
+    return np.concatenate(positions) if positions[1:] else positions[0], joined, {}  # one core would copy them all
 
 
 def _temper(posterior: Posterior, transports: list[Transport], settings: Settings, rng: np.random.Generator) -> Sampled:
