@@ -147,10 +147,8 @@ def sequential(
             log_weights, before = log_weights + pointwise[:, seen], total
             shares, total = _normalised(log_weights)
             log_density[seen], seen = total - before, seen + 1
-        weights, earlier = (
-            np.zeros((N_DESCRIBED, n_units)),
-            np.pad(pointwise[chosen, first : seen - 1], ((0, 0), (1, 0))),
-        )
+        earlier = np.pad(pointwise[chosen, first : seen - 1], ((0, 0), (1, 0)))
+        weights = np.zeros((N_DESCRIBED, n_units))
         weights[:, first:seen] = softmax(earlier.cumsum(axis=1), axis=0)
         yield from zip(zip(*(each[chosen] for each in arguments), strict=True), weights, strict=True)
 
