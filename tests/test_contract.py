@@ -292,5 +292,7 @@ def test_report(request, kind, fit, point, tmp_path):
     request.getfixturevalue(kind).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert page.count("<h2") == 5
-    assert page.count('src="data:image/png') >= 3
+    # A count fit is drawn over its data, and an HMM adds its states and moves. Then come the check and the traces.
+    own = 1 if isinstance(fit.model.data, bs.Counts) else 4 if isinstance(fit.model, bs.AbsorbingHMM) else 2
+    assert page.count('src="data:image/png') == own + 1 + (kind == "fit")
     assert "<table" in request.getfixturevalue(kind)._repr_html_()
